@@ -7,7 +7,7 @@ from itertools import groupby
 
 import pytest
 
-from foldline.engine.changes import Run
+from foldline.engine.changes import Changes, Run
 from foldline.engine.fold import fold
 from foldline.engine.partials import Partials, Unpacker, due, first_deadline, pack, timeout_events
 from foldline.engine.program import Program
@@ -200,9 +200,11 @@ class Forgetful:
         return None
 
     def fold(self, events):
+        changes = Changes()
         if self.chance.random() < 0.2:
-            fold(self.program, lambda: [Run(events, self.partials, self.held)], self, {}).undo()
-        changes = fold(self.program, lambda: [Run(events, self.partials, self.held)], self, {})
+            fold(self.program, lambda: [Run(events, self.partials, self.held)], self, {}, changes)
+            changes.undo()
+        fold(self.program, lambda: [Run(events, self.partials, self.held)], self, {}, changes)
         self.sent += [command.data for command in changes.commands]
         self.letters += [(letter.origin[2], letter.held) for letter in changes.letters]
         for key, entry in changes.partials[self.partials].after.items():
@@ -222,7 +224,7 @@ class Forgetful:
         start = 0
         while start < len(values):
             end = start + self.chance.choice([1, 2, 5, 50])
-            self.fold(Events(values[start:end], metas[start:end]))
+            self.fold(Events.of(values[start:end], metas[start:end]))
             start = end
 
     def move(self, time):

@@ -10,7 +10,7 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 from foldline.topology import load
 from foldline.wire.codecs import Codecs
 from foldline.wire.reading import SourceReader
-from foldline.wire.records import Records, Unreadable
+from foldline.wire.records import Reading, Records, Unreadable
 from foldline.wire.writing import SourceWriter
 
 NOW = 1_800_000_000_000
@@ -108,7 +108,7 @@ class Project:
 
     def read(self, *entries, wanted=None, stamp=STAMP):
         reader = self.reader if wanted is None else SourceReader(self.codecs, self.source, wanted)
-        return reader.read(records(*entries, stamp=stamp), NOW, 1)
+        return reader.read(Reading.of(records(*entries, stamp=stamp), NOW, 1))
 
     def values(self, *entries, **options):
         return self.read(*entries, **options).values

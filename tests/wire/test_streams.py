@@ -5,7 +5,7 @@ import pytest
 
 from foldline.errors import Stopped
 from foldline.wire.reading import SourceReader
-from foldline.wire.records import HEADERS, ID, KEY, POSITION, SOURCE, TYPE
+from foldline.wire.records import HEADERS, ID, KEY, POSITION, SOURCE, TYPE, Reading
 from foldline.wire.streams import ORIGIN, StreamReader, origin_of, stream_headers
 from tests.wire.kit import MILLIS, NOW, PAID, PLACED, reason, record, records, single, text
 
@@ -33,13 +33,15 @@ def shop(project):
 def route(shop, source, *entries, link=False):
     """The events, and the stream's records for them."""
     given = records(*entries)
-    events = SourceReader(shop.codecs, shop.topology.sources[source], EVERY).read(given, NOW, 1)
+    events = SourceReader(shop.codecs, shop.topology.sources[source], EVERY).read(Reading.of(given, NOW, 1))
     pairs = zip(given.values, events.metas, strict=True)
     return events, [(b"key", None if link else value, stream_headers(meta, link)) for value, meta in pairs]
 
 
 def read(shop, entries, wanted=EVERY, resolve=None):
-    return StreamReader(shop.codecs, shop.topology.streams["all"], wanted, resolve).read(records(*entries), 0, 100)
+    return StreamReader(shop.codecs, shop.topology.streams["all"], wanted, resolve).read(
+        Reading.of(records(*entries), 0, 100)
+    )
 
 
 def test_mixed_sources_come_back_as_the_router_read_them(shop):

@@ -23,7 +23,7 @@ from foldline.wire.codecs import Codecs
 from foldline.wire.eventfile import EventLine, parse_line, source_writers, to_record
 from foldline.wire.locators import time_of
 from foldline.wire.reading import SourceReader
-from foldline.wire.records import Outgoing, Records, Unreadable
+from foldline.wire.records import Outgoing, Reading, Records, Unreadable
 from foldline.wire.writing import SourceWriter
 
 _OWN_HEADERS = ("id", "time", "type")
@@ -127,7 +127,9 @@ class StoreCoding:
                 places.setdefault(self._by_name[entry.type][0], []).append(place)
         values: list[Row | Unreadable | None] = [None] * len(entries)
         for source, own in places.items():
-            events = self._readers[source].read(_records([entries[place] for place in own]), now=0, position=1)
+            events = self._readers[source].read(
+                Reading.of(_records([entries[place] for place in own]), now=0, position=1)
+            )
             for place, value in zip(own, events.values, strict=True):
                 values[place] = value
         return values

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from foldline.engine.partials import Entry, Partials
@@ -93,8 +93,14 @@ class Changes:
     correlations: Counter[str] = field(default_factory=Counter)
     new_holds: list[tuple[set[bytes | None], bytes]] = field(default_factory=list)
 
+    @property
+    def size(self) -> int:
+        """How many things there are to write."""
+        rows = sum(max(len(each.rows), len(each.steps)) for each in self.rows.values())
+        return rows + sum(len(each.before) for each in self.partials.values()) + len(self.commands) + len(self.letters)
+
     def undo(self) -> None:
-        """Puts the partials and held keys in memory back as they were. Undo later batches first."""
+        """Puts the partials and held keys in memory back as they were, and is empty again. Undo later batches first."""
         for partials, changes in self.partials.items():
             partials.entries.update(changes.before)
             if partials.complete:
@@ -103,3 +109,5 @@ class Changes:
                         del partials.entries[key]
         for held, key in self.new_holds:
             held.discard(key)
+        for part in fields(self):
+            getattr(self, part.name).clear()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from decimal import localcontext
+from operator import countOf, length_hint
 from typing import Any, Protocol
 
 from foldline.engine.changes import Changes, Command, Key, Letter, Origin, PartialChanges, Run, origin
@@ -16,10 +17,13 @@ from foldline.errors import BadData, Outage
 from foldline.topology.plan import Place, Schema
 from foldline.topology.types import DECIMALS, Row
 from foldline.wire.meta import event_id
-from foldline.wire.records import KEY, TYPE, Meta, Outgoing, Unreadable
+from foldline.wire.records import KEY, TYPE, Events, Meta, Outgoing, Unreadable
 
 Verdicts = Mapping[Origin, str | None]
 """Events and timeouts whose fate is settled: a reason makes one a dead letter, and None drops it."""
+
+_Item = tuple[int, Any, str | None, Any]
+"""An event's index in its run, its value, its type and its cause."""
 
 HELD_REASON = "held behind an earlier dead letter of the same key"
 MAX_REASON = 1000
@@ -34,6 +38,9 @@ class Surroundings(Protocol):
     def load_partials(self, partials: Partials, keys: set[bytes]) -> Mapping[bytes, Entry]:
         """The entries of those of the keys that have any."""
 
+    def checks_each_write(self, repository: str, fields: Collection[str]) -> bool:
+        """Whether its table may refuse a value of these fields that a later write replaces."""
+
     def encode(self, outlet: str, command: Schema, data: Row, id: str) -> Outgoing: ...
 
 
@@ -43,21 +50,27 @@ def describe_failure(error: Exception) -> str:
 
 
 def fold(
-    program: Program, runs: Callable[[], Iterable[Run]], surroundings: Surroundings, verdicts: Verdicts
-) -> Changes:
-    """Folds the runs in order, changing their partials and held keys in memory.
+    program: Program,
+    runs: Callable[[], Iterable[Run]],
+    surroundings: Surroundings,
+    verdicts: Verdicts,
+    changes: Changes,
+) -> None:
+    """Folds the runs in order into empty `changes`, which can at any moment undo what it has done in memory.
 
     An attempt that misses rows or partials is undone, and made again with everything that it missed. So `runs`
     is called once for each attempt.
     """
-    rows = {name: Rows(program.topology.repositories[name]) for name in program.projector.updates}
+    repositories = program.topology.repositories
+    rows = {name: Rows(repositories[name], program.summed.get(name)) for name in program.projector.updates}
     with localcontext(DECIMALS):
         while True:
-            attempt = _Attempt(program, rows, surroundings.encode, verdicts)
+            attempt = _Attempt(program, rows, surroundings.encode, verdicts, changes)
             attempt.fold(runs())
-            if not attempt.missed():
-                return attempt.finish()
-            attempt.changes.undo()
+            if not attempt.missed() and _add_up(attempt, surroundings):
+                attempt.finish()
+                return
+            changes.undo()
             for partials, keys in attempt.wanted.items():
                 if keys:
                     partials.entries.update(dict.fromkeys(keys, ()))
@@ -69,6 +82,18 @@ def fold(
                 table.start_over()
 
 
+def _add_up(attempt: _Attempt, surroundings: Surroundings) -> bool:
+    """Loads the rows that have totals. False if some repository has to be folded event by event after all."""
+    all_added = True
+    for name, table in attempt.rows.items():
+        if table.summed and table.totals:
+            fields, keys = table.repository.key, table.unknown(table.summed.keys(table.totals))
+            table.learn(fields, keys, surroundings.load_rows(name, fields, keys))
+            if attempt.has_failed or surroundings.checks_each_write(name, table.summed.fields) or not table.add_up():
+                table.summed, all_added = None, False
+    return all_added
+
+
 class _Attempt:
     def __init__(
         self,
@@ -76,16 +101,19 @@ class _Attempt:
         rows: dict[str, Rows],
         encode: Callable[[str, Schema, Row, str], Outgoing],
         verdicts: Verdicts,
+        changes: Changes,
     ) -> None:
         self.rows = rows
-        self.changes = Changes()
+        self.changes = changes
         self.wanted: dict[Partials, set[bytes]] = {}
         self.completed = 0
         self.duplicates = 0
+        self.has_failed = False
+        """Whether an event failed that may have added to totals, from which it cannot be taken again."""
         self._program = program
         self._encode = encode
         self._verdicts = verdicts
-        self._handlers: dict[Partials, tuple[dict[str | None, Handler], dict[str, Handler]]] = {}
+        self._handlers: dict[Partials, tuple[Handler, dict[str, Handler]]] = {}
         self._deadline: int | None = None
         self._sent: Counter[tuple[str, str, str]] = Counter()
         self._sender: Meta | None = None
@@ -99,27 +127,42 @@ class _Attempt:
         self._handlers.clear()
 
     def _fold_run(self, number: int, run: Run) -> None:
-        partials, held, verdicts = run.partials, run.held, self._verdicts
+        events, partials = run.events, run.partials
         if partials not in self._handlers:
             changes = self.changes.partials[partials] = PartialChanges()
             wanted = self.wanted[partials] = set()
             self._handlers[partials] = self._program.bind(self, partials, changes, wanted.add)
-        handlers = self._handlers[partials][0]
-        self._total += len(run.events)
-        for index, (value, meta) in enumerate(zip(run.events.values, run.events.metas, strict=True)):
+        fold_events, indexes = self._handlers[partials][0], iter(range(len(events)))
+        self._total += len(events)
+        pending = zip(indexes, events.values, events.types, self._causes(events), strict=True)
+        all_rows = countOf(map(type, events.values), dict) == len(events)
+        while True:
+            is_usual = all_rows and not run.held and not self._verdicts
             try:
-                if (
-                    type(value) is dict
-                    and not (held and meta[KEY] in held)
-                    and not (verdicts and origin(meta) in verdicts)
-                ):
-                    handlers[meta[TYPE]](value, meta)
-                else:
-                    self._fold_unusual(number, run, index)
+                fold_events(pending if is_usual else self._usual(number, run, pending))
+                return
             except Outage:
                 raise
             except Exception as error:
+                index = len(events) - length_hint(indexes) - 1
                 self._fail(number, run, index, describe_failure(error), self._program.place_of(error.__traceback__))
+
+    def _usual(self, number: int, run: Run, pending: Iterator[_Item]) -> Iterator[_Item]:
+        """Passes on the events that go to their handlers, and deals with the others in their turn."""
+        held, verdicts = run.held, self._verdicts
+        metas = run.events.metas if held or verdicts else []
+        for item in pending:
+            index = item[0]
+            if type(item[1]) is not dict or (
+                metas and (metas[index][KEY] in held or (verdicts and origin(metas[index]) in verdicts))
+            ):
+                self._fold_unusual(number, run, index)
+            else:
+                yield item
+
+    def _causes(self, events: Events) -> Sequence[Any]:
+        """Handlers that never look at an event's meta need only something to tell it by."""
+        return events.metas if self._program.reads_meta else events.values
 
     def _fold_unusual(self, number: int, run: Run, index: int) -> None:
         value: Any = run.events.values[index]
@@ -161,10 +204,11 @@ class _Attempt:
             self.changes.correlations["timed_out"] += 1
 
     def _fail(self, number: int, run: Run, index: int, reason: str, place: Place | None) -> None:
-        meta, commands = run.events.metas[index], self.changes.commands
+        cause, commands = self._causes(run.events)[index], self.changes.commands
+        self.has_failed |= type(run.events.values[index]) is not Unreadable
         for table in self.rows.values():
-            table.undo(meta)
-        while commands and commands[-1].cause is meta:
+            table.undo(cause)
+        while commands and commands[-1].cause is cause:
             commands.pop()
         # After a miss the failure may be for want of a row, and holding its key would hide what later events want.
         if not self.missed():
@@ -183,7 +227,7 @@ class _Attempt:
     def missed(self) -> bool:
         return any(self.wanted.values()) or any(any(table.wanted.values()) for table in self.rows.values())
 
-    def finish(self) -> Changes:
+    def finish(self) -> None:
         changes = self.changes
         changes.rows = {name: table.changes() for name, table in self.rows.items()}
         for partials, partial_changes in changes.partials.items():
@@ -198,7 +242,6 @@ class _Attempt:
         changes.events["duplicate"] += self.duplicates
         changes.events["applied"] += self._total - changes.events.total()
         changes.correlations["completed"] += self.completed
-        return changes
 
     # Called by the generated code
 

@@ -134,7 +134,7 @@ def timeout_events(projector: Projector, timeouts: list[Timeout]) -> Events:
     for timeout in timeouts:
         opener = timeout.partial[OPENER]
         metas.append((opener[0], opener[TIME] + windows.get(timeout.correlation, 0), *opener[2:]))
-    return Events(list(timeouts), metas)  # type: ignore[arg-type]
+    return Events.of(list(timeouts), metas)  # type: ignore[arg-type]
 
 
 def due(partials: Partials, keys: Iterable[bytes], held: Container[bytes | None]) -> list[Timeout]:

@@ -1,16 +1,16 @@
-"""A projector compiled to Python: one function for each event type, told command and timeout.
+"""A projector compiled to Python: one loop over events, and a function for each told command and timeout.
 
-The generated module has a single function, `bind`, which closes the handlers over one batch and one partition. Every
-handler takes `(message, meta, cause, why)`: `cause` is the event being folded, by which its effects are undone if it
-fails, and `why` names the correlation that led here, for the ids of outlet commands. Partials are written last, when
-nothing can fail any more. Users' text enters the code only through `repr` and compiled expressions.
+The generated module has a single function, `bind`, which closes these over one batch and one partition. A failure ends
+the loop, which can be called again for the rest. The functions take `(message, meta, cause, why)`: `cause` is the event
+being folded, by which its effects are undone if it fails, and `why` names the correlation that led here, for the ids of
+outlet commands. Partials are written last, when nothing can fail any more. Users' text enters the code only through
+`repr` and compiled expressions.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from decimal import Decimal
 from types import TracebackType
 from typing import Any
 
@@ -19,11 +19,11 @@ from foldline.engine.calls import fold_caller
 from foldline.engine.partials import DEDUPE, DISCARDED, FIELDS
 from foldline.engine.rows import UNKNOWN, NoRow
 from foldline.engine.source import Function, dict_of, tuple_of
+from foldline.engine.sums import Summed, bounds, first_row, is_summable
 from foldline.errors import BadData
 from foldline.topology.plan import Action, Clause, Correlation, Expr, Place, Projector, Schema, Tell, Topology, Write
-from foldline.topology.types import DECIMALS, Field, Type
-from foldline.topology.values import blank, from_millis, reader, zero
-from foldline.topology.values.kinds import RANGES
+from foldline.topology.types import Field, Type
+from foldline.topology.values import blank, from_millis, reader
 from foldline.wire.meta import event_id, header_map, stream_name
 from foldline.wire.records import AT, POSITION, STREAM, TIME, TYPE
 
@@ -43,6 +43,7 @@ _HELPERS = {
 _FILENAME = "<foldline projector>"
 
 Handler = Callable[..., Any]
+_Line = tuple[str, Place | None]
 
 
 class Program:
@@ -56,10 +57,13 @@ class Program:
         self.handles = frozenset(generator.event_types)
         self.reads = frozenset(generator.reads)
         """The repositories whose rows it may have to load."""
+        self.summed = generator.summed()
+        """The repositories that only ever get sums added, whatever their rows hold."""
+        self.reads_meta = generator.reads_meta
         self.outlets = frozenset(generator.outlets)
         exec(compile(self.source, _FILENAME, "exec"), generator.globals)
-        self.bind: Callable[..., tuple[dict[str | None, Handler], dict[str, Handler]]] = generator.globals["bind"]
-        """Gives the handlers by event type, and those of timeouts by correlation."""
+        self.bind: Callable[..., tuple[Handler, dict[str, Handler]]] = generator.globals["bind"]
+        """Gives the loop, and the handlers of timeouts by correlation."""
 
     def place_of(self, traceback: TracebackType | None) -> Place | None:
         """The line of the topology that was running when an error was raised."""
@@ -83,13 +87,6 @@ def _sum_checker(field: Field) -> Callable[[Any], Any]:
     return check
 
 
-def _bounds(type: Type) -> tuple[Any, Any] | None:
-    if type.kind == "decimal" and type.precision:
-        most = Decimal(10**type.precision - 1).scaleb(-(type.scale or 0), DECIMALS)
-        return most.copy_negate(), most
-    return RANGES.get(type.kind)
-
-
 def _reads_row(*expressions: Expr | None) -> bool:
     return any(expression and "row" in expression.reads for expression in expressions)
 
@@ -102,14 +99,20 @@ class _Generator:
         self.reads = {name for name in projector.updates if topology.repositories[name].unique}
         clauses = [name for correlation in projector.correlations.values() for name in correlation.on]
         self.event_types = list(dict.fromkeys([*projector.on, *clauses]))
-        self._lines: list[tuple[str, Place | None]] = []
+        self._lines: list[_Line] = []
         self._commands: dict[tuple[str, str], tuple[str, bool]] = {}
         """Each handler's name, and whether it looks at its meta."""
         self.outlets: set[str] = set()
         self._functions = 0
+        self.reads_meta = bool(projector.correlations or projector.dedupe)
+        self._summed = {name: Summed(topology.repositories[name]) for name in projector.updates}
+        self._not_summed = set(self.reads)
 
-    def module(self) -> list[tuple[str, Place | None]]:
-        events = [(name, self._event_handler(name)) for name in self.event_types]
+    def summed(self) -> dict[str, Summed]:
+        return {name: each for name, each in self._summed.items() if each.fields and name not in self._not_summed}
+
+    def module(self) -> list[_Line]:
+        self._event_loop()
         timeouts = [(name, self._timeout_handler(spec)) for name, spec in self._projector.correlations.items()]
         head = [
             "entries, clock, absent = partials.entries, partials.clock, () if partials.complete else None",
@@ -120,10 +123,11 @@ class _Generator:
             put = "put" if name in self.reads else "put_unread"
             head.append(f"get{index}, put{index}, where{index} = {rows}.known.get, {rows}.{put}, {rows}.where")
             head.append(f"want{index} = {rows}.wanted[{self._topology.repositories[name].key!r}].add")
+            head.append(f"totals{index} = {rows}.totals")
         body = [
             *((text, None) for text in head),
             *self._lines,
-            (f"return {dict_of(events)}, {dict_of(timeouts)}", None),
+            (f"return fold_events, {dict_of(timeouts)}", None),
         ]
         return [("def bind(batch, partials, changes, want):", None), *(("    " + text, place) for text, place in body)]
 
@@ -132,21 +136,38 @@ class _Generator:
         self.globals[name] = value
         return name
 
-    def _define(self, function: Function, parameters: str = "meta, cause, why") -> str:
+    def _define(self, function: Function) -> str:
         self._functions += 1
         name = f"handler{self._functions}"
+        self._lines += [
+            (f"def {name}({function.message}, meta, cause, why):", None),
+            *self._body(function, 1, "return"),
+        ]
+        return name
+
+    def _body(self, function: Function, depth: int, ending: str) -> list[_Line]:
         if "lookup" in function.reads:
             self.reads.update(self._projector.updates)
+            self._not_summed.update(self._projector.updates)
+        self.reads_meta |= function.reads_meta
         prelude = [(f"{variable} = {source}", None) for variable, source in _META.items() if variable in function.reads]
-        self._lines.append((f"def {name}({function.message}, {parameters}):", None))
-        self._lines += [("    " + text, place) for text, place in [*prelude, *function.lines, ("return", None)]]
-        return name
+        return [("    " * depth + text, place) for text, place in [*prelude, *function.lines, (ending, None)]]
 
     # Handlers
 
-    def _event_handler(self, event_type: str) -> str:
+    def _event_loop(self) -> None:
+        lines: list[_Line] = [
+            ("def fold_events(pending):", None),
+            ("    why = ''", None),
+            ("    for _, event, name, cause in pending:", None),
+            ("        meta = cause", None),
+        ]
+        for name in self.event_types:
+            lines += [(f"        if name == {name!r}:", None), *self._body(self._event_handler(name), 3, "continue")]
+        self._lines += lines
+
+    def _event_handler(self, event_type: str) -> Function:
         function = Function("event", self._topology.events[event_type].type)
-        function.line("cause, why = meta, ''")
         last_steps = self._dedupe(function, self._projector.dedupe) if self._projector.dedupe else []
         self._actions(function, self._projector.on.get(event_type, ()))
         for correlation in self._projector.correlations.values():
@@ -155,7 +176,7 @@ class _Generator:
         function.place = None
         for text in last_steps:
             function.line(text)
-        return self._define(function, "meta")
+        return function
 
     def _timeout_handler(self, correlation: Correlation) -> str:
         types = partials.field_types(correlation)
@@ -179,8 +200,7 @@ class _Generator:
         if (repository, schema.name) not in self._commands:
             handler = Function("command", schema.type)
             self._actions(handler, self._topology.repositories[repository].commands[schema.name])
-            looks = any(name.startswith("meta") for name in handler.reads)
-            self._commands[repository, schema.name] = self._define(handler), looks
+            self._commands[repository, schema.name] = self._define(handler), handler.reads_meta
         return self._commands[repository, schema.name]
 
     # Correlations
@@ -194,7 +214,7 @@ class _Generator:
             function.line("seen = ()")
         with function.block(f"if seen and choose(seen, meta[{AT}], {window})"):
             function.line("batch.duplicates += 1")
-            function.line("return")
+            function.line("continue")
         return [
             "remember(id_key, seen)",
             f"entries[id_key] = opened(seen, {{}}, True, (*meta[:{STREAM}], None, None, None), clock, {window})",
@@ -280,6 +300,15 @@ class _Generator:
         whole = action.verb == "delete" or (
             action.verb == "upsert" and len(action.key) + len(action.values) == len(record)
         )
+        is_sum = (
+            action.verb == "add"
+            and not action.where
+            and not _reads_row(action.when, *action.values.values())
+            and action.values
+            and all(is_summable(record[name]) for name in action.values)
+        )
+        if not is_sum:
+            self._not_summed.add(action.repository)
         with function.only_if(None if row_condition else action.when):
             if action.where:
                 self.reads.add(action.repository)
@@ -295,13 +324,21 @@ class _Generator:
                 function.line(f"put{index}((key, {row}, cause))")
                 return
             self.reads.add(action.repository)
-            function.line(f"row = get{index}(key, UNKNOWN)")
-            with function.block("if row is UNKNOWN"):
+            if is_sum:
+                with function.block(f"if totals{index} is not None"):
+                    self._total(function, action, index, "key" if len(key) > 1 else key[0][1])
+            with function.block(f"{'elif' if is_sum else 'if'} (row := get{index}(key, UNKNOWN)) is UNKNOWN"):
                 function.line(f"want{index}(key)")
             with function.block("elif row" if action.verb in ("update", "delete") else "else"):
                 if _reads_row(action.when, *action.values.values()):
                     function.line(f"row = row or {self._constant(no_row(repository.record.type))}")
                 self._change(function, action, index, row_condition, key)
+
+    def _total(self, function: Function, action: Write, index: int, key: str) -> None:
+        function.line(f"total = totals{index}[{key}]")
+        for name, amount in function.values(action.values):
+            place = self._summed[action.repository].place(name)
+            function.line(f"total[{place + 1} if {amount} < 0 else {place}] += {amount}")
 
     def _change(
         self, function: Function, action: Write, index: int, condition: Expr | None, key: list[tuple[str, str]]
@@ -323,11 +360,7 @@ class _Generator:
                 values = function.values(action.values)
                 start = {name: blank(field) for name, field in record.items()}
                 if action.verb == "add":
-                    start |= {
-                        name: zero(field.type)
-                        for name, field in record.items()
-                        if start[name] is None and not field.type.nullable
-                    }
+                    start = first_row(repository)
                     values = [(name, self._sum(record[name], amount)) for name, amount in values]
                 function.line(f"base = row or {dict_of(key, self._constant(start))}")
                 new = dict_of(values, "base")
@@ -337,8 +370,8 @@ class _Generator:
         """Both terms fit the field, so a sum within its bounds needs no other check."""
         check, current, type = self._constant(_sum_checker(field)), f"base[{field.name!r}]", field.type
         total = f"({current} or 0) + {amount}" if type.nullable else f"{current} + {amount}"
-        if bounds := _bounds(type):
-            low, high = map(self._constant, bounds)
+        if limits := bounds(type):
+            low, high = map(self._constant, limits)
             total = f"(total if {low} <= (total := {total}) <= {high} else {check}(total))"
         else:
             total = f"{check}({total})"

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import localcontext
 from itertools import repeat
-from typing import Any, NamedTuple
+from operator import countOf
+from typing import NamedTuple
 
 from foldline.engine.changes import origin
 from foldline.engine.fold import HELD_REASON, Verdicts, describe_failure
@@ -15,7 +15,7 @@ from foldline.errors import BadData
 from foldline.topology.plan import Source, Stream, Topology
 from foldline.topology.types import DECIMALS, Row
 from foldline.topology.values import copier
-from foldline.wire.keys import key_bytes, key_encoder, partitioner, stream_matcher
+from foldline.wire.keys import key_bytes, key_encoder, keys_of, partitioner, stream_matcher
 from foldline.wire.meta import stream_name
 from foldline.wire.records import KEY, STREAM, TYPE, Events, Meta, Unreadable
 
@@ -36,18 +36,25 @@ class Unrouted(NamedTuple):
 
 @dataclass(slots=True)
 class Routed:
-    sent: list[tuple[int, Place]] = field(default_factory=list)
-    """Each event's index in the run, with where it goes."""
-    letters: list[Unrouted] = field(default_factory=list)
+    """The events to send, by their indexes in the run, with where they go. And those that became letters."""
+
+    indexes: Sequence[int]
+    keys: Sequence[bytes | None]
+    partitions: Sequence[int]
+    letters: list[Unrouted]
 
 
 class Routing:
     def __init__(self, topology: Topology, stream: Stream) -> None:
         self._stream = stream
+        self._murmur2 = partitioner("murmur2")
         self._matches = stream_matcher(stream.match) if stream.match else None
         self._placers: dict[str | None, Callable[[Row, Meta], Place]] = {
             name: self._placer(topology, name) for name in stream.carries
         }
+        by = stream.partition_by
+        by_fields = by.fields and by.call is None and not stream.match
+        self._keys = keys_of(by.fields, [topology.events[name].type for name in stream.carries]) if by_fields else None
 
     def route(
         self,
@@ -60,8 +67,11 @@ class Routing:
 
         `objection` gets an event's index and its key in the stream, and may give a reason not to send it.
         """
-        routed, placers, matches = Routed(), self._placers, self._matches
-        send = routed.sent.append
+        if self._keys and not (held or verdicts or objection) and (keys := self._keys(events.values)):
+            return Routed(range(len(keys)), keys, list(map(self._murmur2, keys, repeat(self._stream.partitions))), [])
+        placers, matches = self._placers, self._matches
+        sent: dict[int, Place] = {}
+        letters = []
         with localcontext(DECIMALS):
             for index, (value, meta) in enumerate(zip(events.values, events.metas, strict=True)):
                 if value is None or (matches and not matches(stream_name(meta))):
@@ -77,19 +87,19 @@ class Routing:
                     if objection and not reason:
                         reason = objection(index, place[0])
                     if not reason and meta[KEY] not in held:
-                        send((index, place))
+                        sent[index] = place
                         continue
                     awaited = place[0]
                 except Exception as error:
                     reason = describe_failure(error)
-                routed.letters.append(Unrouted(index, meta[KEY], awaited, reason or HELD_REASON, not reason))
+                letters.append(Unrouted(index, meta[KEY], awaited, reason or HELD_REASON, not reason))
                 if meta[KEY] is not None:
                     held.add(meta[KEY])
-        return routed
+        return Routed(list(sent), [key for key, _ in sent.values()], [part for _, part in sent.values()], letters)
 
     def _placer(self, topology: Topology, event_type: str) -> Callable[[Row, Meta], Place]:
         by, count = self._stream.partition_by, self._stream.partitions
-        record, murmur2 = topology.events[event_type].type, partitioner("murmur2")
+        record, murmur2 = topology.events[event_type].type, self._murmur2
 
         def by_stream(_: Row, meta: Meta) -> Place:
             # Records without a key have no order to keep but their partition's.
@@ -128,13 +138,7 @@ class KeyedBy:
         self._encoders: dict[str | None, Callable[[Row], bytes]] = {
             name: key_encoder(source.keyed_by, topology.events[name].type) for name in source.carries
         }
-        kinds = {
-            tuple(topology.events[name].type.fields[key].type.kind for key in source.keyed_by)
-            for name in source.carries
-        }
-        self._encode_any: Callable[[Any], bytes] | None = (
-            next(iter(self._encoders.values())) if len(kinds) == 1 else None
-        )
+        self._keys = keys_of(source.keyed_by, [topology.events[name].type for name in source.carries])
 
     def first_stray(self, events: Events, partition: int, count: int) -> tuple[int, int] | None:
         """The index of the first event that belongs on another partition, and that partition.
@@ -142,15 +146,13 @@ class KeyedBy:
         An event whose key cannot be read is made unreadable, since no partition is right for it.
         """
         partition_of, encoders = self._partition_of, self._encoders
-        if self._encode_any:
-            with suppress(TypeError, BadData):  # Not every value is an event with a key.
-                if set(map(partition_of, map(self._encode_any, events.values), repeat(count))) == {partition}:
-                    return None
-        metas: Sequence[Meta] = events.metas
+        keys = self._keys(events.values)
+        if keys and countOf(map(partition_of, keys, repeat(count)), partition) == len(keys):
+            return None
         for index, value in enumerate(events.values):
             if type(value) is dict:
                 try:
-                    belongs = partition_of(encoders[metas[index][TYPE]](value), count)
+                    belongs = partition_of(encoders[events.types[index]](value), count)
                 except BadData as error:
                     events.values[index] = Unreadable(str(error))
                     continue

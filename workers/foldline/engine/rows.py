@@ -11,6 +11,7 @@ from operator import itemgetter
 from typing import Any, Final
 
 from foldline.engine.changes import Key, RowChanges
+from foldline.engine.sums import Summed
 from foldline.errors import BadData
 from foldline.topology.plan import Repository
 from foldline.topology.types import Row
@@ -38,8 +39,12 @@ class NoRow(dict[str, Any]):
 
 
 class Rows:
-    def __init__(self, repository: Repository) -> None:
+    def __init__(self, repository: Repository, summed: Summed | None) -> None:
         self.repository = repository
+        self.summed = summed
+        """Set for as long as what is added goes to `totals`, and not to rows."""
+        self.totals = summed.no_totals() if summed else None
+        self._added: dict[Key, Row] | None = None
         self.known: dict[Key, Row | None] = {}
         """The rows as they stand, loaded or written."""
         self.wanted: dict[Fields, set[Key]] = {repository.key: set()}
@@ -92,14 +97,27 @@ class Rows:
         key_of = picker(self.repository.key)
         self._loaded.update({key_of(row): row for row in found})
 
+    def unknown(self, keys: Iterable[Key]) -> set[Key]:
+        return set(keys).difference(self._loaded)
+
+    def add_up(self) -> bool:
+        """Adds the totals to their rows, which must have been learnt. False if they may not stand for their events."""
+        if self.summed and self.totals:
+            self._added = self.summed.rows(self.totals, self._loaded)
+        return self._added is not None
+
     def start_over(self) -> None:
         self.known = self._loaded.copy()
         self.wanted = {self.repository.key: set()}
+        self.totals = self.summed.no_totals() if self.summed else None
+        self._added = None
         self._indexes = {}
         self._log.clear()
         self._replaced.clear()
 
     def changes(self) -> RowChanges:
+        if self._added:
+            return RowChanges(dict(self._added), self._loaded)
         return RowChanges({key: row for key, row, _ in self._log}, self._loaded, self._log)
 
     def _index(self, fields: Fields) -> tuple[Callable[[Row], Key], dict[Key, set[Key]]]:

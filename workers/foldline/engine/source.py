@@ -27,6 +27,10 @@ class Function:
         self._depth = 0
         self._variables = 0
 
+    @property
+    def reads_meta(self) -> bool:
+        return any(name.startswith("meta") for name in self.reads)
+
     def line(self, text: str) -> None:
         self.lines.append(("    " * self._depth + text, self.place))
 

@@ -118,7 +118,7 @@ class Access:
         for fetched in read_range(services, stream.topic, {partition: offset}, ends):
             skipped = max(0, after - position)
             if skipped < len(fetched.records):
-                events = decode(decoder, fetched.part(skipped), services.scheduler.now(), position + skipped + 1)
+                (events,) = decode(decoder, [(fetched.part(skipped), position + skipped + 1)], services.scheduler.now())
                 yield from zip(events.values, events.metas, strict=True)
             position += len(fetched.records)
 

@@ -25,7 +25,7 @@ from foldline.topology.values.writing import plain_any
 from foldline.wire.formats import parse_json
 from foldline.wire.keys import key_bytes
 from foldline.wire.meta import event_id, header_map, stream_name, text
-from foldline.wire.records import Unreadable
+from foldline.wire.records import Reading, Unreadable
 
 Outcome = Literal["applied", "discarded", "failed", "held", "requested"]
 
@@ -150,7 +150,7 @@ class DeadLetters:
             self._decoders[letter.build, letter.input] = self._decoder(kept.build, letter.input)
         input = kept.build.blueprint.inputs.get(letter.input)
         records = contents.as_records(letter, (input and (input.topic or input.store)) or "")
-        events = self._decoders[letter.build, letter.input].read(records, letter.created, letter.position)
+        events = self._decoders[letter.build, letter.input].read(Reading.of(records, letter.created, letter.position))
         (value,), (meta,) = events.values, events.metas
         found: dict[str, Any] = {
             "meta": {"id": event_id(meta), "stream": stream_name(meta), "headers": header_map(meta)}

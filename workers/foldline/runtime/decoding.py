@@ -1,13 +1,14 @@
 """Turning what a build's input holds into events."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
+from itertools import accumulate, pairwise
 
 from foldline.runtime.kafka import Fetched
 from foldline.runtime.services import Services
 from foldline.topology.plan import Source, Stream
 from foldline.wire.codecs import Codecs
 from foldline.wire.reading import SourceReader
-from foldline.wire.records import Events, Unreadable
+from foldline.wire.records import Events, Reading, Unreadable
 from foldline.wire.streams import StreamReader
 
 Decoder = SourceReader | StreamReader
@@ -19,8 +20,12 @@ def decoder_for(services: Services, codecs: Codecs, input: Source | Stream, want
     return StreamReader(codecs, input, wanted, lambda source, links: services.store(source.store or "").resolve(links))
 
 
-def decode(decoder: Decoder, fetched: Fetched, now: int, position: int) -> Events:
-    events = decoder.read(fetched.records, now, position) if fetched.records else Events([], [])
-    for index, reason in fetched.damaged.items():
-        events.values[index] = Unreadable(reason)
-    return events
+def decode(decoder: Decoder, runs: Sequence[tuple[Fetched, int]], now: int) -> list[Events]:
+    """Each run comes with the position of its first record."""
+    whole = decoder.read(Reading([(fetched.records, position) for fetched, position in runs], now))
+    bounds = pairwise(accumulate((len(fetched.records) for fetched, _ in runs), initial=0))
+    parts = [whole[start:stop] for start, stop in bounds] if len(runs) > 1 else [whole]
+    for events, (fetched, _) in zip(parts, runs, strict=True):
+        for index, reason in fetched.damaged.items():
+            events.values[index] = Unreadable(reason)
+    return parts

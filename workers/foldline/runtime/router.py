@@ -31,7 +31,8 @@ from foldline.storage.builds import REFILL, Build, Builds
 from foldline.storage.checkpoints import Checkpoint, Slot
 from foldline.storage.letters import Contents, Letter, Review
 from foldline.topology.plan import Source, Stream, Topology
-from foldline.wire.records import PARTITION, SOURCE, Events, Records
+from foldline.wire.columns import grouped
+from foldline.wire.records import PARTITION, SOURCE, Events, Reading, Records
 from foldline.wire.streams import stream_headers
 
 BATCH = 20_000
@@ -214,20 +215,24 @@ class Router(Stage):
             self.scheduler.sleep(wait)
             return
         runs, self._waiting = self._waiting or self.read(BATCH, wait), []
-        batch = _Batch()
-        for slot, fetched in runs:
-            if len(batch.letters) >= room:
-                self._waiting.append((slot, fetched))
-            elif fetched.next_offset > self.checkpoints[slot].next_offset:
-                self._route(batch, slot, fetched, room - len(batch.letters))
+        self.vouch()
+        runs = [(slot, fetched) for slot, fetched in runs if fetched.next_offset > self.checkpoints[slot].next_offset]
+        batch, now = _Batch(), self.scheduler.now()
+        for name, of_input in grouped([name for (name, _), _ in runs], runs).items():
+            with self.spending("decode"):
+                placed = [(fetched, self.checkpoints[slot].events + 1) for slot, fetched in of_input]
+                decoded = decode(self._decoders[name], placed, now)
+            for (slot, fetched), events in zip(of_input, decoded, strict=True):
+                if len(batch.letters) >= room:
+                    self._waiting.append((slot, fetched))
+                else:
+                    self._route(batch, slot, fetched, events, now, room - len(batch.letters))
         if batch.moved:
             self._commit(batch)
 
-    def _route(self, batch: _Batch, slot: Slot, fetched: Fetched, room: int) -> None:
-        records, now, checkpoint = fetched.records, self.scheduler.now(), self.checkpoints[slot]
+    def _route(self, batch: _Batch, slot: Slot, fetched: Fetched, events: Events, now: int, room: int) -> None:
+        records, checkpoint = fetched.records, self.checkpoints[slot]
         self.working_on(slot, records.timestamps)
-        with self.spending("decode"):
-            events = decode(self._decoders[slot[0]], fetched, now, checkpoint.events + 1)
         if slot[0] == REFILL:
             self._keep_copied(records, events)
         held = set(self._held[slot])
@@ -235,7 +240,7 @@ class Router(Stage):
         if len(made) > room:
             cut = records.offsets.index(made[room][0].record_offset)
             self._waiting.append((slot, fetched.part(cut)))
-            self._route(batch, slot, fetched.part(0, cut), room)
+            self._route(batch, slot, fetched.part(0, cut), events[:cut], now, room)
             return
         self._held[slot] = held
         batch.records += sent
@@ -265,7 +270,7 @@ class Router(Stage):
                 (None, key, part, stream_headers(meta, True))
                 if links and meta[SOURCE] in links
                 else (values[index], key, part, stream_headers(meta))
-                for index, (key, part) in routed.sent
+                for index, key, part in zip(routed.indexes, routed.keys, routed.partitions, strict=True)
                 if (meta := metas[index])
             ]
         made = [
@@ -370,7 +375,7 @@ class Router(Stage):
         topic = self.feed.seat(slot)[0]
         for letter in review.replay:
             records = contents[letter.id].as_records(letter, topic)
-            events = self._decoders[slot[0]].read(records, letter.created, letter.position)
+            events = self._decoders[slot[0]].read(Reading.of(records, letter.created, letter.position))
             sent, made = self._place(slot, records, events, held, letter.created)
             batch.records += sent
             failed += [replace(new, id=letter.id) for new, _ in made]

@@ -88,6 +88,7 @@ class Stage(ABC):
         self._offsets: dict[Slot, int] = {}
         self._ended: dict[Slot, tuple[int, int]] = {}
         """Where the reader last met a partition's end, and since when nothing has followed that should have."""
+        self._is_vouched_for = True
         self._next_tick = 0
         self._failures = 0
         self._failed_at = 0
@@ -254,14 +255,17 @@ class Stage(ABC):
         self.feed.start({checkpoint.slot: checkpoint.next_offset for checkpoint in taken})
 
     def read(self, limit: int, wait: float) -> list[tuple[Slot, Fetched]]:
-        started = time.thread_time()
-        runs = self.feed.read(limit, wait)
-        self.report.spend("consume", time.thread_time() - started)
-        # A reader carries on into a recreated topic if its offset happens to exist there.
-        if any(run.records for _, run in runs):
-            self.survey()
+        with self.spending("consume", time.thread_time if wait else time.perf_counter):
+            runs = self.feed.read(limit, wait)
+        self._is_vouched_for &= not any(run.records for _, run in runs)
         self._ended |= {slot: (run.next_offset, self.scheduler.now()) for slot, run in runs if run.at_end}
         return [(slot, run) for slot, run in runs if slot in self.checkpoints]
+
+    def vouch(self) -> None:
+        """Comes between reading and committing. A reader carries on into a recreated topic, if its offset is there."""
+        if not self._is_vouched_for:
+            self.survey()
+            self._is_vouched_for = True
 
     def count_letters(self) -> None:
         with self.services.database.read() as connection:
@@ -481,14 +485,14 @@ class Stage(ABC):
             gauges.behind_since = None
 
     @contextmanager
-    def spending(self, phase: str) -> Iterator[None]:
+    def spending(self, phase: str, clock: Callable[[], float] = time.perf_counter) -> Iterator[None]:
         """Time in a phase inside this one counts only there."""
-        started, beside = time.perf_counter(), getattr(_nested, "seconds", 0.0)
+        started, beside = clock(), getattr(_nested, "seconds", 0.0)
         _nested.seconds = 0.0
         try:
             yield
         finally:
-            seconds = time.perf_counter() - started
+            seconds = clock() - started
             self.report.spend(phase, max(0.0, seconds - _nested.seconds))
             _nested.seconds = beside + seconds
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
@@ -33,6 +33,9 @@ class _Surroundings:
 
     def load_partials(self, partials: Partials, keys: set[bytes]) -> Mapping[bytes, Entry]:
         return {}  # None is ever anywhere but in memory.
+
+    def checks_each_write(self, repository: str, fields: Collection[str]) -> bool:
+        return self.tables[repository].checks_each_write(fields)
 
     def encode(self, outlet: str, command: Schema, data: Row, id: str) -> Outgoing:
         return self.outlets[outlet].write(command, data, id)
@@ -99,7 +102,7 @@ class Projection:
         try:
             with self._database.begin() as connection:
                 surroundings = _Surroundings(connection, self._tables, self._outlets)
-                changes = fold(self.program, [Run(events, self.partials, self._held)].copy, surroundings, verdicts)
+                fold(self.program, [Run(events, self.partials, self._held)].copy, surroundings, verdicts, changes)
                 for name, rows in changes.rows.items():
                     self._tables[name].write(connection, rows)
         except Refused:

@@ -18,7 +18,7 @@ from foldline.wire.columns import grouped, merged
 from foldline.wire.eventfile import EventLine, source_writers, to_record
 from foldline.wire.keys import key_encoder, partitioner
 from foldline.wire.reading import SourceReader
-from foldline.wire.records import POSITION, SOURCE, TYPE, Events, Outgoing, Records, Unreadable
+from foldline.wire.records import POSITION, SOURCE, TYPE, Events, Outgoing, Reading, Records, Unreadable
 
 PARTITIONS: Final = 12
 """Of a topic that `publish` creates."""
@@ -51,7 +51,7 @@ def only(events: Events, sources: Set[str] | None, types: Set[str]) -> Events:
 def _pick(events: Events, indexes: list[int]) -> Events:
     if len(indexes) == len(events):
         return events
-    return Events(list(map(events.values.__getitem__, indexes)), list(map(events.metas.__getitem__, indexes)))
+    return Events.of(list(map(events.values.__getitem__, indexes)), list(map(events.metas.__getitem__, indexes)))
 
 
 class SourceTopics:
@@ -89,7 +89,7 @@ class SourceTopics:
         for index, reason in unfit.items():
             values[index] = Unreadable(reason)
             metas[index] = (lines[index].type, *metas[index][1:])
-        return Events(values, metas)
+        return Events.of(values, metas)
 
     def _slot(self, line: EventLine, record: Outgoing) -> tuple[str, int]:
         name = line.source.name
@@ -108,14 +108,14 @@ class SourceTopics:
             [record.headers or None for record in records],
             [now] * len(records),
         )
-        events = self._readers[source].read(columns, now, start + 1)
+        events = self._readers[source].read(Reading.of(columns, now, start + 1))
         # Only a raw line can have a key other than the one that `keyed_by` claims.
         doubtful = source in self._claims and any(line.type is None for line in lines)
         if doubtful and (stray := self._claims[source].first_stray(events, partition, PARTITIONS)):
             cause = f"its `stream` is not the key that `keyed_by` claims for {source}"
             raise Stopped("keyed_by", f"line {lines[stray[0]].line}: {cause}")
         metas: list[Any] = [(*meta, line.line) for meta, line in zip(events.metas, lines, strict=True)]
-        return Events(events.values, metas)
+        return Events.of(events.values, metas)
 
     def _key_of_unfit(self, line: EventLine) -> bytes | None:
         """The key that its producer would have given it."""
@@ -141,10 +141,11 @@ class StreamTopic:
 
     def route(self, events: Events) -> Events:
         events = only(events, self._held.keys(), self._stream.carries)
-        metas, sent = events.metas, []
+        metas = events.metas
+        sent: list[tuple[int, bytes | None, int]] = []
         for source, indexes in grouped(list(map(itemgetter(SOURCE), metas)), list(range(len(metas)))).items():
             routed = self._routing.route(_pick(events, indexes), self._held[source], {})
-            sent += [(indexes[index], place) for index, place in routed.sent]
+            sent += zip(map(indexes.__getitem__, routed.indexes), routed.keys, routed.partitions, strict=True)
             for index, _, awaited, reason, held in routed.letters:
                 meta = metas[indexes[index]]
                 self.letters.append(DeadLetter(self._stream.name, meta[TYPE], line_of(meta), held, reason))
@@ -152,6 +153,6 @@ class StreamTopic:
         sent.sort(key=itemgetter(0))
         placed: list[Any] = [
             (*metas[index][:POSITION], next(self._positions[partition]), key, *metas[index][SOURCE:])
-            for index, (key, partition) in sent
+            for index, key, partition in sent
         ]
-        return Events([events.values[index] for index, _ in sent], placed)
+        return Events.of([events.values[index] for index, _, _ in sent], placed)

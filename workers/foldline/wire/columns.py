@@ -1,8 +1,9 @@
 """Work on whole columns, so that the loop over records runs inside the interpreter's own `map` and `zip`."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
 
 from foldline.errors import BadData
 from foldline.wire.records import Unreadable
@@ -10,6 +11,21 @@ from foldline.wire.records import Unreadable
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+class Columns(NamedTuple):
+    """Records by field."""
+
+    size: int
+    column: Callable[[str], list[Any]]
+
+
+@cache
+def row_maker(names: tuple[str, ...]) -> Callable[[Iterable[Sequence[Any]]], list[dict[str, Any]]]:
+    """Makes rows of their fields' values. A dict display takes a third of the time of `dict(zip())`."""
+    items = ", ".join(f"{name!r}: v{place}" for place, name in enumerate(names))
+    values = ", ".join(f"v{place}" for place in range(len(names)))
+    return eval(f"lambda rows: [{{{items}}} for [{values}] in rows]", {})  # type: ignore[no-any-return]
 
 
 def grouped(labels: list[K], column: list[T]) -> dict[K, list[T]]:
@@ -24,7 +40,7 @@ def grouped(labels: list[K], column: list[T]) -> dict[K, list[T]]:
 def merged(labels: list[K], groups: dict[K, list[T]]) -> list[T]:
     """The inverse of `grouped`."""
     if len(groups) == 1:
-        return groups[labels[0]]
+        return next(iter(groups.values()))
     sources = {label: iter(group) for label, group in groups.items()}
     return list(map(next, map(sources.__getitem__, labels)))
 

@@ -49,6 +49,23 @@ def key_encoder(fields: Sequence[str], event_type: Type) -> Callable[[Row], byte
     return plain_key if all(type.kind in _PLAIN for type in types) else any_key
 
 
+def keys_of(fields: Sequence[str], event_types: Iterable[Type]) -> Callable[[list[Any]], list[bytes] | None]:
+    """Gives many events' keys at once. None if any is no event or has no key, or the types' key fields differ."""
+    by_kinds = {tuple(type.fields[name].type.kind for name in fields): type for type in event_types}
+    if len(by_kinds) != 1:
+        return lambda _: None
+    ((kinds, type),) = by_kinds.items()
+    pick, encode, is_text = itemgetter(*fields), key_encoder(fields, type), len(kinds) == 1 and kinds[0] in _TEXT
+
+    def keys(events: list[Any]) -> list[bytes] | None:
+        try:
+            return list(map(str.encode, map(pick, events)) if is_text else map(encode, events))
+        except (TypeError, UnicodeEncodeError, BadData):
+            return None
+
+    return keys
+
+
 def key_bytes(value: object) -> bytes:
     """The key for what a key function returned. Bytes are the key itself, and a list or tuple is several values."""
     if isinstance(value, str) and value.isascii():

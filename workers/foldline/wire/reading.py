@@ -17,7 +17,7 @@ from foldline.wire.formats import Formats, Frame
 from foldline.wire.locators import LATEST, header_name, time_of
 from foldline.wire.meta import text
 from foldline.wire.naming import Naming
-from foldline.wire.records import Events, Headers, Records, Unreadable
+from foldline.wire.records import Events, Headers, Reading, Unreadable
 from foldline.wire.searching import Found, Searcher
 from foldline.wire.tombstones import Tombstones
 
@@ -26,6 +26,13 @@ _Label = tuple[Frame, bytes | None]
 """What records must share to be read together: the frame, and the header that names the type."""
 
 _NO_HEADERS: dict[str, bytes | None] = {}
+
+
+def _over(column: list[Any] | None, under: list[Any] | None) -> list[Any]:
+    """The first column, with the second's items where it has none."""
+    if column is None or under is None:
+        return column or under or []
+    return [below if item is None else item for item, below in zip(column, under, strict=True)]
 
 
 class SourceReader:
@@ -42,37 +49,39 @@ class SourceReader:
         if source.tombstone is not None and source.tombstone in wanted:
             self._tombstones = Tombstones(self._formats, source, naming.schemas[source.tombstone])
 
-    def read(self, records: Records, now: int, position: int) -> Events:
+    def read(self, reading: Reading) -> Events:
         """One entry for each record. Raises nothing but `Outage`."""
-        if not records.offsets:
-            return Events([], [])
-        source, messages = self._source, records.values
+        if not reading.values:
+            return Events.of([], [])
+        source, messages, now = self._source, reading.values, reading.now
         maps = None
-        if self._needs_headers or any(records.headers):
-            maps = [dict(headers) if headers else _NO_HEADERS for headers in records.headers]
-        types, values, found = self._decode(records, maps)
+        if self._needs_headers or any(reading.headers):
+            maps = [dict(headers) if headers else _NO_HEADERS for headers in reading.headers]
+        types, values, found = self._decode(reading, maps)
 
-        times: list[Any] = records.timestamps
-        ids: list[Any] = [None] * len(messages)
-        if min(times) < 0 or max(times) > LATEST:
-            # Kafka gives -1 for a record without a timestamp.
-            times = [now if time == -1 or abs(time) > LATEST else time for time in times]
+        times = ids = None
         if maps is not None:
-            times = self._from_header("time", source.time, self._header_time, times, maps, messages, values)
-            ids = self._from_header("id", source.id, text, ids, maps, messages, values)
+            times = self._from_header("time", source.time, self._header_time, maps, messages, values)
+            ids = self._from_header("id", source.id, text, maps, messages, values)
         if found is not None:
-            times = [time if one.time is None else one.time for one, time in zip(found, times, strict=True)]
-            ids = [id if one.id is None else one.id for one, id in zip(found, ids, strict=True)]
+            times, ids = _over([one.time for one in found], times), _over([one.id for one in found], ids)
 
-        ats = times if max(times) <= now else [time if time < now else now for time in times]
-        positions = range(position, position + len(messages))
-        origin = repeat(source.name), repeat(records.partition), records.offsets
-        keys = records.keys
-        metas: Any = zip(types, times, ats, positions, keys, *origin, keys, records.headers, ids, strict=False)
-        return self._additions.apply(Events(values, list(metas)), now)
+        def metas() -> list[Any]:
+            stamps = reading.timestamps()
+            latest = max(stamps)
+            if min(stamps) < 0 or latest > LATEST:
+                # Kafka gives -1 for a record without a timestamp.
+                stamps = [now if time == -1 or abs(time) > LATEST else time for time in stamps]
+            own = _over(times, stamps)
+            ats = own if own is stamps and latest <= now else [time if time < now else now for time in own]
+            origin, keys = (repeat(source.name), reading.partitions(), reading.offsets()), reading.keys
+            columns = types, own, ats, reading.positions(), keys, *origin, keys, reading.headers, ids or repeat(None)
+            return list(zip(*columns, strict=False))
+
+        return self._additions.apply(Events(values, types, metas), now)
 
     def _decode(
-        self, records: Records, maps: list[dict[str, bytes | None]] | None
+        self, records: Reading, maps: list[dict[str, bytes | None]] | None
     ) -> tuple[list[str | None], list[Value], list[Found] | None]:
         frames = self._formats.frames(records.values, records.headers)
         hints = None if maps is None else [headers.get(self._type_header) for headers in maps]  # type: ignore[arg-type]
@@ -90,7 +99,8 @@ class SourceReader:
             type_of, rows = {}, {}
             for label, messages in groups.items():
                 type_of[label], rows[label] = self._read_all(*keys[label], messages)
-            types, values = list(map(type_of.__getitem__, labels)), merged(labels, rows)
+            types = [*type_of.values()] * len(labels) if len(type_of) == 1 else list(map(type_of.__getitem__, labels))
+            values = merged(labels, rows)
 
         if self._source.tombstone is not None and None in frames:
             for index, frame in enumerate(frames):
@@ -142,11 +152,10 @@ class SourceReader:
         what: str,
         locator: Locator | None,
         read: Callable[[bytes], Any],
-        defaults: list[Any],
         maps: list[dict[str, bytes | None]],
         messages: list[bytes | None],
         values: list[Value],
-    ) -> list[Any]:
+    ) -> list[Any] | None:
         """The times or ids. A header that is bad, or that the source names and the record lacks, spoils its event."""
         required = locator is not None and locator.header is not None
         name = header_name(locator, what) or what
@@ -155,8 +164,8 @@ class SourceReader:
             # A tombstone has no value to look in, so it goes by the default header.
             raws = [raw if message is None else None for raw, message in zip(raws, messages, strict=True)]
         if not required and raws.count(None) == len(raws):
-            return defaults
-        column = defaults.copy()
+            return None
+        column: list[Any] = [None] * len(raws)
         for index, raw in enumerate(raws):
             try:
                 if raw is not None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Final
+from functools import cache, cached_property
+from itertools import chain, repeat
+from typing import Any, Final
 
 from foldline.topology.types import Row
 
@@ -45,6 +47,42 @@ class Records:
         self.timestamps += later.timestamps
 
 
+class Reading:
+    """Runs of one input's records, each with its first one's position, end to end so that one call decodes them all."""
+
+    def __init__(self, runs: Sequence[tuple[Records, int]], now: int) -> None:
+        self._runs = runs
+        self.now = now
+        self.values: list[bytes | None] = self._column("values")
+        self.headers: list[Headers | None] = self._column("headers")
+
+    @classmethod
+    def of(cls, records: Records, now: int, position: int) -> Reading:
+        return cls([(records, position)], now)
+
+    @cached_property
+    def keys(self) -> list[bytes | None]:
+        return self._column("keys")
+
+    def offsets(self) -> Iterator[int]:
+        return chain.from_iterable(records.offsets for records, _ in self._runs)
+
+    def timestamps(self) -> list[int]:
+        return self._column("timestamps")
+
+    def partitions(self) -> Iterator[int]:
+        return chain.from_iterable(repeat(records.partition, len(records)) for records, _ in self._runs)
+
+    def positions(self) -> Iterator[int]:
+        return chain.from_iterable(range(first, first + len(records)) for records, first in self._runs)
+
+    def _column(self, name: str) -> list[Any]:
+        column = []
+        for records, _ in self._runs:
+            column += getattr(records, name)
+        return column
+
+
 Meta = tuple[str | None, int, int, int, bytes | None, str, int, int, bytes | None, Headers | None, str | None]
 """What is known of an event besides its value. The names below give each item's index."""
 
@@ -68,18 +106,33 @@ class Unreadable:
     reason: str
 
 
-@dataclass(slots=True)
 class Events:
-    """One entry for each record read. A value is None where the record is of no concern to the reader."""
+    """One entry for each record read. A value is None where the record is of no concern to the reader.
 
-    values: list[Row | Unreadable | None]
-    metas: list[Meta]
+    Metas are made when they are first asked for, which some projectors never do.
+    """
+
+    def __init__(
+        self, values: list[Row | Unreadable | None], types: Sequence[str | None], metas: Callable[[], list[Meta]]
+    ) -> None:
+        self.values = values
+        self.types = types
+        self._metas = cache(metas)
+
+    @classmethod
+    def of(cls, values: list[Row | Unreadable | None], metas: list[Meta]) -> Events:
+        return cls(values, [meta[TYPE] for meta in metas], lambda: metas)
+
+    @property
+    def metas(self) -> list[Meta]:
+        return self._metas()
 
     def __len__(self) -> int:
-        return len(self.metas)
+        return len(self.types)
 
     def __getitem__(self, part: slice) -> Events:
-        return Events(self.values[part], self.metas[part])
+        whole = self._metas  # Not `self`, which would keep all the values.
+        return Events(self.values[part], self.types[part], lambda: whole()[part])
 
 
 @dataclass(frozen=True, slots=True)

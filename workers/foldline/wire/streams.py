@@ -23,7 +23,7 @@ from foldline.wire.columns import grouped, merged
 from foldline.wire.formats import Formats, Frame
 from foldline.wire.locators import EARLIEST, LATEST
 from foldline.wire.meta import text
-from foldline.wire.records import Events, Headers, Meta, Records, Unreadable
+from foldline.wire.records import Events, Headers, Meta, Reading, Unreadable
 from foldline.wire.tombstones import Tombstones
 
 ORIGIN: Final = "foldline-origin"
@@ -88,13 +88,13 @@ class StreamReader:
             if source.tombstone is not None and source.tombstone in wanted
         }
 
-    def read(self, records: Records, now: int, position: int) -> Events:
-        """One entry for each record. `now` only dates a record that the router did not write."""
-        if not records.offsets:
-            return Events([], [])
-        columns, headers = self._origins(records, now)
+    def read(self, reading: Reading) -> Events:
+        """One entry for each record. The reading's time only dates a record that the router did not write."""
+        if not reading.values:
+            return Events.of([], [])
+        columns, headers = self._origins(reading)
         formats, types, times, ats, sources, partitions, offsets, streams, ids, links = columns
-        messages, count = records.values, len(records)
+        messages = reading.values
 
         # Records are read together if they have one source, one type and one frame.
         labels: list[Any] = list(zip(sources, types, strict=True))
@@ -107,26 +107,27 @@ class StreamReader:
         values = merged(labels, {label: self._read(label, groups[label], extra.get(label, [])) for label in groups})
 
         if None in messages:
-            for index in set(range(count)).difference(absent):
+            for index in set(range(len(messages))).difference(absent):
                 if messages[index] is None and types[index] in self._wanted:
                     values[index] = self._tombstone(sources[index], types[index], streams[index], headers[index])
         if 0 in formats:
             foreign = Unreadable(f"the record has no readable {ORIGIN} header, so the router did not write it")
             values = [value if format else foreign for value, format in zip(values, formats, strict=True)]
 
-        positions = range(position, position + count)
-        origin = sources, partitions, offsets, streams
-        metas: Any = zip(types, times, ats, positions, records.keys, *origin, headers, ids, strict=True)
-        return self._additions.apply(Events(values, list(metas)), None)
+        def metas() -> list[Any]:
+            origin = sources, partitions, offsets, streams
+            return list(zip(types, times, ats, reading.positions(), reading.keys, *origin, headers, ids, strict=True))
 
-    def _origins(self, records: Records, now: int) -> tuple[list[Any], list[Headers | None]]:
+        return self._additions.apply(Events(values, types, metas), None)
+
+    def _origins(self, reading: Reading) -> tuple[list[Any], list[Headers | None]]:
         """The origins as columns, and the producers' headers. A record without an origin has format 0."""
-        all_headers: list[Any] = records.headers
+        all_headers: list[Any] = reading.headers
         try:
             origins = [_decode(pairs[-1][1]) for pairs in all_headers if pairs[-1][0] == ORIGIN]
         except (msgspec.DecodeError, TypeError, IndexError, ValueError):
             origins = []
-        if len(origins) == len(records):
+        if len(origins) == len(all_headers):
             columns: list[Any] = list(zip(*origins, strict=True))
             formats, _, times, ats = columns[:4]
             if formats.count(FORMAT) == len(origins) and min(ats) >= EARLIEST and max(times) <= LATEST:
@@ -135,9 +136,10 @@ class StreamReader:
                 return columns, [pairs[:-1] or None for pairs in all_headers]
 
         found, headers = zip(*map(_split, all_headers), strict=True)
+        now, places = reading.now, zip(reading.partitions(), reading.offsets(), reading.keys, strict=True)
         origins = [
-            origin or (0, None, now, now, self._stream.name, records.partition, offset, key, None, False)
-            for origin, offset, key in zip(found, records.offsets, records.keys, strict=True)
+            origin or (0, None, now, now, self._stream.name, *place, None, False)
+            for origin, place in zip(found, places, strict=True)
         ]
         return list(zip(*origins, strict=True)), list(headers)
 

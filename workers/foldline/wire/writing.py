@@ -189,7 +189,7 @@ class _EventWriter:
     def derive(self, row: Row, time: int | None, stream: bytes | None, headers: Headers, id: str | None) -> Row:
         """The event with its derived fields, for a key that uses them."""
         meta = (self._type, time or 0, 0, 0, stream, self._source.name, 0, 0, stream, headers, id)
-        (event,) = self._additions.apply(Events([dict(row)], [meta]), 0).values
+        (event,) = self._additions.apply(Events.of([dict(row)], [meta]), 0).values
         if isinstance(event, Unreadable):
             raise BadData(event.reason)
         assert event is not None

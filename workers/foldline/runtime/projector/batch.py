@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -43,14 +43,10 @@ class Partition:
 
 @dataclass
 class Piece:
-    """Events of one partition: fetched records, timeouts, or replayed letters.
-
-    Records are decoded only as the fold comes to them, and few at a time, so that their values are still in the
-    processor's cache when they are folded.
-    """
+    """Events of one partition: fetched records, timeouts, or replayed letters."""
 
     partition: Partition
-    events: Events = field(default_factory=lambda: Events([], []))
+    events: Events = field(default_factory=lambda: Events.of([], []))
     fetched: Fetched | None = None
     position: int = 0
     """Of the first record."""
@@ -59,6 +55,10 @@ class Piece:
     @property
     def size(self) -> int:
         return len(self.fetched.records if self.fetched else self.events)
+
+    @property
+    def is_encoded(self) -> bool:
+        return len(self.events.values) < self.size
 
     def part(self, start: int, stop: int) -> Piece:
         assert self.fetched
@@ -90,17 +90,9 @@ class Batch:
     def size(self) -> int:
         return sum(piece.size for piece in self.pieces)
 
-    def runs(self, decode: Callable[[Piece], Events], keep: bool) -> Iterator[engine.Run]:
-        """Without `keep`, records' values are let go once they are folded, and decoded again if need be."""
-        for piece in self.pieces:
-            if len(piece.events.values) < piece.size:
-                piece.events = decode(piece)
-            # Replayed letters are the first of their keys, so they wait only for one another.
-            yield engine.Run(
-                piece.events, piece.partition.memory.partials, set() if self.review else piece.partition.held
-            )
-            if piece.fetched and not keep:
-                piece.events.values = []
+    def run(self, piece: Piece) -> engine.Run:
+        # Replayed letters are the first of their keys, so they wait only for one another.
+        return engine.Run(piece.events, piece.partition.memory.partials, set() if self.review else piece.partition.held)
 
     def place_of(self, letter: engine.Letter) -> int:
         """How many of the batch's events come before the letter's."""

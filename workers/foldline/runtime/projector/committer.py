@@ -7,8 +7,10 @@ undone in memory and their events return to the queue, to come again in smaller 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from foldline.engine.changes import Key, Origin, Run
@@ -17,7 +19,6 @@ from foldline.engine.partials import Entry, Partials
 from foldline.engine.program import Program
 from foldline.engine.rows import Fields
 from foldline.errors import Refused, Stopped
-from foldline.runtime.kafka import Fetched
 from foldline.runtime.projector.batch import Batch, Partition, Piece
 from foldline.runtime.projector.clock import GRACE
 from foldline.runtime.projector.outlets import Outlets
@@ -27,10 +28,13 @@ from foldline.runtime.stage import Stage
 from foldline.storage.checkpoints import Slot
 from foldline.topology.plan import Schema
 from foldline.topology.types import Row
-from foldline.wire.records import Events, Outgoing
+from foldline.wire.records import Outgoing
 
 LARGEST_BATCH = 30_000
-LARGEST_PIECE = 512
+LARGEST_DENSE_BATCH = 240_000
+"""Where events mostly change the same rows again, a batch keeps little but its records, and each row costs less."""
+READ_AT_ONCE = 8000
+"""A batch is read, decoded and folded in such parts, each of which stays in the processor's cache meanwhile."""
 WORTH_A_THREAD = 1000
 _FIRST_BATCH = 200
 _LONGEST_FOLD = 1.0
@@ -47,12 +51,11 @@ class Committer:
         program: Program,
         partitions: dict[Slot, Partition],
         outlets: Outlets,
-        decode: Callable[[Piece], Events],
+        decode: Callable[[Sequence[Piece]], None],
     ) -> None:
         self.queue: deque[Piece] = deque()
         """Fetched, and not yet folded."""
-        self.largest = min(program.projector.batch or LARGEST_BATCH, LARGEST_BATCH)
-        self.size = min(self.largest, _FIRST_BATCH)
+        self.size = min(program.projector.batch or _FIRST_BATCH, _FIRST_BATCH)
         self.verdicts: dict[Origin, str | None] = {}
         self.has_commands = False
         self.tables = Tables(stage.services.database, program, stage.build)
@@ -61,6 +64,8 @@ class Committer:
         self._partitions = partitions
         self._outlets = outlets
         self._decode = decode
+        self._is_behind = False
+        """Whether the last read left records behind."""
         self._folds_twice = False
         """Whether the last batch had to load anything."""
         self._folding: Batch | None = None
@@ -75,15 +80,10 @@ class Committer:
         changes = self._committing and self._committing[0].changes.partials.get(partials)
         return changes.before if changes else ()
 
-    def enqueue(self, partition: Partition, fetched: Fetched) -> None:
-        whole = Piece(partition, fetched=fetched, position=partition.fetched + 1, read_at=self._stage.scheduler.now())
-        partition.fetched += whole.size
-        self.queue.extend(
-            whole.part(start, start + LARGEST_PIECE) for start in range(0, whole.size or 1, LARGEST_PIECE)
-        )
-
-    def next_pieces(self) -> list[Piece]:
-        pieces, room = [], self.size
+    def next_pieces(self, room: int, wait: float = 0.0) -> list[Piece]:
+        if not self.queue:
+            self._read(wait)
+        pieces = []
         while self.queue and room:
             piece = self.queue.popleft()
             if piece.size > room:
@@ -92,6 +92,17 @@ class Committer:
             pieces.append(piece)
             room -= piece.size
         return pieces
+
+    def _read(self, wait: float) -> None:
+        stage = self._stage
+        runs, now = stage.read(READ_AT_ONCE, wait), stage.scheduler.now()
+        for slot, fetched in runs:
+            if fetched.records or fetched.next_offset > stage.checkpoints[slot].next_offset:
+                stage.working_on(slot, fetched.records.timestamps)
+                partition = self._partitions[slot]
+                self.queue.append(Piece(partition, fetched=fetched, position=partition.fetched + 1, read_at=now))
+                partition.fetched += len(fetched.records)
+        self._is_behind = 2 * sum(piece.size for piece in self.queue) > READ_AT_ONCE
 
     def apply(self, batch: Batch) -> None:
         """Folds the batch and begins its commit. Only a large batch of fetched records is still under way on return."""
@@ -106,6 +117,7 @@ class Committer:
             return
         if not self.settle():
             return
+        stage.vouch()
         self._folding = None
         room = self._program.projector.letter_limit - stage.census.letters.total()
         if not batch.review and len(batch.changes.letters) > max(room, 0):
@@ -141,17 +153,35 @@ class Committer:
         def runs() -> Iterator[Run]:
             nonlocal attempts
             attempts += 1
-            return batch.runs(self._decode, keep=self._folds_twice or attempts > 1)
+            for pieces in self._parts(batch, grows=attempts == 1):
+                if encoded := [piece for piece in pieces if piece.is_encoded]:
+                    self._decode(encoded)
+                for piece in pieces:
+                    yield batch.run(piece)
+                    if piece.fetched and attempts == 1 and not self._folds_twice:
+                        piece.events.values = []  # They are decoded again if need be.
 
         with self._stage.spending("fold"):
-            batch.changes = fold(self._program, runs, self, self.verdicts)
+            fold(self._program, runs, self, self.verdicts, batch.changes)
         if any(piece.fetched and piece.size for piece in batch.pieces):
             self._folds_twice = attempts > 1
         seconds = (self._stage.scheduler.now() - self._folding_since) / 1000
         if seconds > _LONGEST_FOLD:
             self.size = max(1, min(self.size, int(batch.size * _LONGEST_FOLD / seconds)))
         elif batch.size >= self.size and seconds < _LONGEST_FOLD / 2:
-            self.size = min(self.largest, 2 * self.size)
+            self.size *= 2
+        is_dense = not self._folds_twice and 2 * batch.changes.size < batch.size
+        largest = LARGEST_DENSE_BATCH if is_dense else LARGEST_BATCH
+        self.size = min(self.size, self._program.projector.batch or largest, largest)
+
+    def _parts(self, batch: Batch, grows: bool) -> Iterator[list[Piece]]:
+        """Its pieces, as they were read together. A batch of records takes in more while there is a backlog."""
+        done, grows = 0, grows and any(piece.fetched for piece in batch.pieces)
+        while rest := batch.pieces[done:]:
+            done += len(rest)
+            yield from (list(pieces) for _, pieces in groupby(rest, attrgetter("read_at")))
+            if grows and self._is_behind and batch.size < self.size:
+                batch.pieces += self.next_pieces(self.size - batch.size)
 
     def _seal(self, batch: Batch) -> None:
         stage = self._stage
@@ -268,6 +298,9 @@ class Committer:
         memory = next(each.memory for each in self._partitions.values() if each.memory.partials is partials)
         with self._stage.spending("redis"):
             return memory.load(keys)
+
+    def checks_each_write(self, repository: str, fields: Collection[str]) -> bool:
+        return self.tables.checks_each_write(repository, fields)
 
     def encode(self, outlet: str, command: Schema, data: Row, id: str) -> Outgoing:
         return self._outlets.encode(outlet, command, data, id)

@@ -27,7 +27,7 @@ from foldline.storage.checkpoints import Checkpoint, Slot
 from foldline.storage.letters import Review
 from foldline.storage.sql.swap import finish_swaps
 from foldline.topology.plan import Source, Topology
-from foldline.wire.records import Events
+from foldline.wire.records import Events, Reading
 
 CACHED_PARTIALS = 120_000
 """Across all of a projector's partitions in one process."""
@@ -160,24 +160,26 @@ class Projector(Stage):
     def _fold_events(self, wait: float) -> None:
         committer = self._committer
         news = not committer.busy and any(map(committer.has_news, self._partitions.values()))
-        if not committer.queue:
-            for slot, fetched in self.read(committer.largest, 0.0 if news else wait):
-                if fetched.records or fetched.next_offset > self.checkpoints[slot].next_offset:
-                    self.working_on(slot, fetched.records.timestamps)
-                    committer.enqueue(self._partitions[slot], fetched)
-        pieces = committer.next_pieces()
+        pieces = committer.next_pieces(committer.size, 0.0 if news else wait)
         if pieces or news:
             committer.apply(Batch(pieces))
         else:
             committer.settle()
 
-    def _decode(self, piece: Piece) -> Events:
-        assert self._decoder and self.layout and piece.fetched
-        slot, records = piece.partition.slot, piece.fetched.records
+    def _decode(self, pieces: Sequence[Piece]) -> None:
+        assert self._decoder
         with self.spending("decode"):
-            events = decode(self._decoder, piece.fetched, piece.read_at, piece.position)
-            stray = self._keyed_by and self._keyed_by.first_stray(events, slot[1], self.layout[slot[0]].partitions)
-        if stray:
+            runs = [(piece.fetched, piece.position) for piece in pieces if piece.fetched]
+            for piece, events in zip(pieces, decode(self._decoder, runs, pieces[0].read_at), strict=True):
+                piece.events = events
+                self._check_keys(piece)
+
+    def _check_keys(self, piece: Piece) -> None:
+        assert self.layout and piece.fetched
+        slot, records = piece.partition.slot, piece.fetched.records
+        if self._keyed_by and (
+            stray := self._keyed_by.first_stray(piece.events, slot[1], self.layout[slot[0]].partitions)
+        ):
             self.survey()
             raise Stopped(
                 "keyed_by",
@@ -186,7 +188,6 @@ class Projector(Stage):
                 f" partition {stray[1]}. Mend `keyed_by` or `partitioner`, or have {self.build.name} read a stream;"
                 " either needs a higher `version`.",
             )
-        return events
 
     def _time_out(self) -> bool:
         """Fires one batch of what is due, and says whether there was any."""
@@ -221,11 +222,8 @@ class Projector(Stage):
         with self.services.database.read() as connection:
             review = Review.of(letters.read(connection, self.build.id, slot), committer.size)
             contents = letters.contents_of(connection, [letter.id for letter in review.replay])
-        events = Events([], [])
-        for letter in review.replay:
-            one = self._replay(letter, contents[letter.id])
-            events.values += one.values
-            events.metas += one.metas
+        replayed = [self._replay(letter, contents[letter.id]) for letter in review.replay]
+        events = Events.of([one.values[0] for one in replayed], [one.metas[0] for one in replayed])
         committer.apply(Batch([Piece(partition, events)], review))
         with self.services.database.read() as connection:
             partition.held = letters.holds(connection, self.build.id, slot)
@@ -237,9 +235,8 @@ class Projector(Stage):
             timeout = Timeout(key, letter.correlation, self._unpack(key, contents.value or b"")[0], is_open=False)
             return timeout_events(self._projector, [timeout])
         assert self._decoder
-        return self._decoder.read(
-            contents.as_records(letter, self.feed.seat(letter.slot)[0]), letter.created, letter.position
-        )
+        records = contents.as_records(letter, self.feed.seat(letter.slot)[0])
+        return self._decoder.read(Reading.of(records, letter.created, letter.position))
 
     # Upkeep
 

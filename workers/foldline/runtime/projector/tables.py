@@ -6,7 +6,7 @@ workers take turns: one lock covers the load, the fold and the write, and rows t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 
 from sqlalchemy import Connection
@@ -45,6 +45,9 @@ class Tables:
 
     def load(self, connection: Connection, repository: str, fields: Fields, values: set[Key]) -> list[Row]:
         return self._tables[repository].load(connection, fields, values)
+
+    def checks_each_write(self, repository: str, fields: Collection[str]) -> bool:
+        return self._tables[repository].checks_each_write(fields)
 
     def recall(self, repository: str, keys: set[Key], uncommitted: RowChanges | None) -> tuple[list[Row], set[Key]]:
         """The owned rows that memory has, and the keys that are left to load."""

@@ -1,7 +1,7 @@
 """The statements that read and write a repository's rows. `postgresql.py` has faster ones for PostgreSQL."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, repeat
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -15,6 +15,7 @@ from foldline.storage.sql.columns import Column
 from foldline.storage.sql.drivers import raw
 from foldline.storage.sql.statements import TableName, placeholders, quote, run
 from foldline.topology.types import Row
+from foldline.wire.columns import row_maker
 
 PAGE = 2_000
 """How many rows a lazy read fetches at a time, and how many keys one statement lists."""
@@ -106,7 +107,7 @@ class Access:
         return zip(*self.encoded(rows), strict=True)
 
     def decoded(self, fetched: Iterable[Sequence[Any]]) -> list[Row]:
-        rows: list[Row] = list(map(dict, map(zip, repeat(tuple(self.columns)), fetched)))
+        rows = row_maker(tuple(self.columns))(fetched)
         for name, column in self.columns.items():
             if decode := column.decode:
                 for row in rows:

@@ -110,6 +110,11 @@ class Table:
             fetched += access.fetch(connection, [column for column in columns if column not in nulls], group, nulls)
         return access.decoded(fetched)
 
+    def checks_each_write(self, fields: Collection[str]) -> bool:
+        """Whether it may refuse a value of these fields that a later write replaces. True before its first use."""
+        access = self._known
+        return access is None or access.ordered or any(access.columns[name].check for name in fields)
+
     def write(self, connection: Connection, changes: RowChanges, alone: bool = False) -> int:
         """Stores the changes, and says how many rows it wrote or deleted. With `alone`, nobody else writes them."""
         if not changes.rows:

@@ -1,28 +1,32 @@
-"""Reads the messages of one writer's schema, many in one call of fastavro where that is provably the same."""
+"""Reads the messages of one writer's schema, one by one with fastavro, or in bulk where that gives the same."""
 
 from __future__ import annotations
 
-import os
-from functools import cached_property
+from contextlib import suppress
+from functools import cache, cached_property
 from io import BytesIO
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fastavro import parse_schema, schemaless_reader, schemaless_writer
+from fastavro import parse_schema, schemaless_reader
 
 from foldline.errors import BadData
 from foldline.topology.types import Row
 from foldline.wire.avro import guard
-from foldline.wire.avro.layout import Node, raw_schema, record
-from foldline.wire.avro.resolution import Convert, converter
+from foldline.wire.avro.layout import Node, raw_schema
+from foldline.wire.avro.resolution import column_converter, converter
 from foldline.wire.columns import each
 from foldline.wire.limits import check_size
 from foldline.wire.records import Unreadable
 
-_CHUNK = 256
-"""Messages per call. It bounds the work that one damaged message wastes."""
+if TYPE_CHECKING:
+    from foldline.wire.avro.bulk import BulkReader
 
-_MARK = os.urandom(12)
-"""Put between messages. No producer can know it, so it is found only where it was put."""
+FEWEST_IN_BULK = 256
+"""A call of the bulk reader costs about as much as reading this many one by one."""
+_BYTES_IN_BULK = 16 << 20
+_AFTER_DAMAGE = 2048
+_CHUNK = 256
+"""These two bound the work that one damaged message wastes: in reading, and in converting."""
 
 
 class Decoder:
@@ -32,15 +36,9 @@ class Decoder:
         self.root = root
         self._prefix = prefix
         self._safe_bytes = guard.safe_bytes(root)
-        self._converters: dict[tuple[Node, Node], Convert] = {}
-        self._damaged = False
-
-    def converter(self, node: Node, target: Node) -> Convert:
+        self.converter = cache(converter)
         """For the raw values of a node of this schema."""
-        convert = self._converters.get((node, target))
-        if convert is None:
-            convert = self._converters[node, target] = converter(node, target)
-        return convert
+        self._column_converter = cache(column_converter)
 
     def raw(self, message: bytes) -> Any:
         if len(message) <= self._safe_bytes:
@@ -62,49 +60,37 @@ class Decoder:
         return value
 
     def rows(self, messages: list[bytes], target: Node) -> list[Row | Unreadable]:
-        """The messages all have the same framing."""
-        convert = self.converter(self.root, target)
-        rows: list[Row | Unreadable] = []
+        """The messages are records, and all have the same framing."""
+        if len(messages) < FEWEST_IN_BULK or (longest := max(map(len, messages))) > self._safe_bytes:
+            return self._one_by_one(messages, target)
+        most = max(1, _BYTES_IN_BULK // (longest + 1))
+        if len(messages) <= most:
+            with suppress(BadData):
+                if columns := self._bulk.read(messages):
+                    return self._column_converter(self.root, target)(columns)
+            most = _AFTER_DAMAGE
+        if len(messages) <= most:
+            return self._one_by_one(messages, target)
+        parts = (messages[start : start + most] for start in range(0, len(messages), most))
+        return [row for part in parts for row in self.rows(part, target)]
+
+    def _one_by_one(self, messages: list[bytes], target: Node) -> list[Row | Unreadable]:
+        convert, rows = self.converter(self.root, target), []
         for start in range(0, len(messages), _CHUNK):
             chunk = messages[start : start + _CHUNK]
-            # Where damage is frequent, joined calls would mostly be wasted: wait for a clean chunk.
-            raws = None if self._damaged or len(chunk) < 4 else self._joined(chunk)
+            raws = each(self.raw, chunk)
             try:
-                rows += self._apart(chunk, convert) if raws is None else convert(raws)
+                whole = iter(convert([raw for raw in raws if raw.__class__ is not Unreadable]))
+                rows += [raw if raw.__class__ is Unreadable else next(whole) for raw in raws]
             except BadData:
                 rows += each(lambda message: convert([self.raw(message)])[0], chunk)
         return rows
 
-    def _apart(self, messages: list[bytes], convert: Convert) -> list[Any]:
-        raws = each(self.raw, messages)
-        whole = [raw for raw in raws if raw.__class__ is not Unreadable]
-        self._damaged = len(whole) < len(raws)
-        if not self._damaged:
-            return convert(raws)
-        rows = iter(convert(whole))
-        return [raw if raw.__class__ is Unreadable else next(rows) for raw in raws]
+    @cached_property
+    def _bulk(self) -> BulkReader:
+        from foldline.wire.avro.bulk import BulkReader  # Arrow takes 45 MB, which a quiet worker never needs.
 
-    def _joined(self, messages: list[bytes]) -> list[Any] | None:
-        """Reads messages as one array whose items each begin with the mark. None if any of them is damaged.
-
-        If every item begins with a mark, and one more follows the array, each item took exactly its own message.
-        """
-        # An item that runs on into its neighbours is bounded only by the whole, so the whole must be safe.
-        if self.root.base != "record" or sum(map(len, messages)) > self._safe_bytes:
-            return None
-        stream = BytesIO()
-        schemaless_writer(stream, "long", len(messages))
-        stream.write(_MARK.join([b"", *messages]))
-        stream.write(b"\0" + _MARK)
-        stream.seek(0)
-        try:
-            run: Any = schemaless_reader(stream, self._array)
-        except Exception:
-            return None
-        raws: list[Any] = run["items"]
-        marks = [raw.pop("") for raw in raws]
-        aligned = marks.count(_MARK + messages[0][: self._prefix]) == len(raws) == len(messages)
-        return raws if aligned and run["end"] == _MARK else None
+        return BulkReader(self.root, self._prefix)
 
     @cached_property
     def _plain(self) -> Any:
@@ -113,14 +99,6 @@ class Decoder:
     @cached_property
     def _guarded(self) -> Any:
         return parse_schema(raw_schema(self.root, counted=True))
-
-    @cached_property
-    def _array(self) -> Any:
-        item = raw_schema(self.root)
-        mark = {"type": "fixed", "name": "mark", "size": len(_MARK) + self._prefix}
-        item["fields"].insert(0, {"name": "", "type": mark})
-        end = {"type": "fixed", "name": "end", "size": len(_MARK)}
-        return parse_schema(record("run", {"items": {"type": "array", "items": item}, "end": end}))
 
 
 def _cause(error: Exception) -> str:

@@ -19,9 +19,11 @@ from foldline.topology.values import describe_type, reader
 from foldline.topology.values.kinds import PROMOTIONS, Unfit
 from foldline.topology.values.writing import copy_any
 from foldline.wire.avro.layout import Node, short, tag, too_deep
-from foldline.wire.columns import grouped, merged
+from foldline.wire.columns import Columns, grouped, merged, row_maker
 
 Convert = Callable[[list[Any]], list[Any]]
+_Step = tuple[Field, str | None, Convert]
+"""A field of the reader's, the writer's name for it if it has one, and its conversion."""
 
 TICKS = {"ms": timedelta(milliseconds=1), "us": timedelta(microseconds=1)}
 _EXACT_SECONDS = 2**32
@@ -41,6 +43,11 @@ def converter(writer: Node, target: Node) -> Convert:
     if too_deep(target):
         return lambda column: list(map(copy_any, convert(column)))  # Copying is what checks the depth.
     return convert
+
+
+def column_converter(writer: Node, target: Node) -> Callable[[Columns], list[Any]]:
+    """For two records, of which the writer's does not nest too deep."""
+    return _from_columns(writer, target, _Resolver().steps(writer, target))
 
 
 class _Resolver:
@@ -96,40 +103,47 @@ class _Resolver:
             self._records[pair] = self._fields(writer, target)
         return self._records[pair]
 
-    def _fields(self, writer: Node, target: Node) -> Convert:
-        steps: list[tuple[Field, str | None, Convert]] = []
+    def steps(self, writer: Node, target: Node) -> list[_Step]:
+        steps: list[_Step] = []
         for field in target.type.fields.values():
             written = next((name for name in (field.name, *field.aliases) if name in writer.fields), None)
-            if written is not None:
-                steps.append((field, written, self.any(writer.fields[written], target.fields[field.name])))
-            elif field.has_default:
-                steps.append((field, None, same))
-            else:
-                return _refuse(f"the writer's {writer.name} has no field {field.name}, which has no default here")
-        names = list(target.fields)
+            convert = same if written is None else self.any(writer.fields[written], target.fields[field.name])
+            steps.append((field, written, convert))
+        return steps
+
+    def _fields(self, writer: Node, target: Node) -> Convert:
+        steps = self.steps(writer, target)
+        if list(target.fields) != list(writer.fields):
+            rebuild = _from_columns(writer, target, steps)
+            return lambda rows: rebuild(Columns(len(rows), lambda name: [row[name] for row in rows]))
+        changing = [(field.name, convert) for field, _, convert in steps if convert is not same]
 
         def in_place(rows: list[Any]) -> list[Any]:
-            for field, name, convert in changing:
+            for name, convert in changing:
                 column = [row[name] for row in rows]
-                converted = _within(field.name, convert, column)
+                converted = _within(name, convert, column)
                 if converted is not column:
                     for row, value in zip(rows, converted, strict=True):
                         row[name] = value
             return rows
 
-        def rebuilt(rows: list[Any]) -> list[Any]:
-            columns = [
-                _defaults(field, len(rows)) if name is None else _within(field.name, convert, [r[name] for r in rows])
-                for field, name, convert in steps
-            ]
-            if not columns:
-                return [{} for _ in rows]
-            return [dict(zip(names, values, strict=False)) for values in zip(*columns, strict=True)]
-
-        if names != list(writer.fields):
-            return rebuilt
-        changing = [step for step in steps if step[2] is not same]
         return in_place if changing else same
+
+
+def _from_columns(writer: Node, target: Node, steps: list[_Step]) -> Callable[[Columns], list[Any]]:
+    rows = row_maker(tuple(target.fields))
+    missing = [field.name for field, written, _ in steps if written is None and not field.has_default]
+
+    def rebuild(raw: Columns) -> list[Any]:
+        if missing and raw.size:
+            raise Unfit(f"the writer's {writer.name} has no field {missing[0]}, which has no default here")
+        columns = [
+            _defaults(field, raw.size) if written is None else _within(field.name, convert, raw.column(written))
+            for field, written, convert in steps
+        ]
+        return rows(zip(*columns, strict=True) if columns else [()] * raw.size)
+
+    return rebuild
 
 
 def _within(name: str, convert: Convert, column: list[Any]) -> list[Any]:
