@@ -28,7 +28,15 @@ def run(
         Names, typer.Option(metavar="NAME…", help="Run only these projectors, and these streams' routers.")
     ] = None,
     without: Annotated[Names, typer.Option("--except", metavar="NAME…", help="Run all but these.")] = None,
-    processes: Annotated[int, typer.Option(min=1, max=256, metavar="N", help="Run this many worker processes.")] = 1,
+    processes: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=256,
+            metavar="N",
+            help="Run this many whole workers, and not one for projectors and one for routers.",
+        ),
+    ] = None,
     listen: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Serve metrics and probes here, not on loopback.")
     ] = None,
@@ -40,12 +48,13 @@ def run(
     """Fold events into SQL until stopped."""
     if more and bool(only) == bool(without):
         raise typer.BadParameter("names follow either --only or --except")
-    if embedded and processes > 1:
+    if embedded and (processes or 1) > 1:
         raise typer.BadParameter("--embedded services live in one process, so it cannot go with --processes")
 
     from foldline.runtime.observe.logs import configure_logging
+    from foldline.runtime.processes import Processes, routers_apart, tune_interpreter
     from foldline.runtime.services import Services
-    from foldline.runtime.serving import Processes, log, run_serving, tune_interpreter
+    from foldline.runtime.serving import log, run_serving
     from foldline.runtime.worker import Worker, select
     from foldline.topology import load
 
@@ -67,9 +76,9 @@ def run(
             services = Services(plan)
             stack.callback(services.close)
         drain_from = services.scheduler.now() if drain else None
-        work = (
-            Processes(topology, names, drain_from, processes) if processes > 1 else Worker(services, names, drain_from)
-        )
+        # A drain ends by what all its stages have done, so each of its workers has them all.
+        shares = [names] * (processes or 1) if processes or drain or embedded else routers_apart(plan, names)
+        work = Processes(services, topology, shares, drain_from) if shares[1:] else Worker(services, names, drain_from)
         if drain and sys.stderr.isatty():
             stack.callback(_show_progress(work.reports, stack.enter_context(progress("Folding"))))
         tune_interpreter()

@@ -48,6 +48,7 @@ class Letter(NamedTuple):
 
     run: int
     index_in_run: int
+    meta: Meta
     origin: Origin
     holds: bytes | None
     reason: str
@@ -65,6 +66,8 @@ class Command(NamedTuple):
     data: Row
     record: Outgoing
     cause: Meta
+    run: int
+    """The one that its cause is in."""
     deadline: int | None
     """Of the timeout that sent it."""
 

@@ -114,6 +114,7 @@ class _Attempt:
         self._encode = encode
         self._verdicts = verdicts
         self._handlers: dict[Partials, tuple[Handler, dict[str, Handler]]] = {}
+        self._run = 0
         self._deadline: int | None = None
         self._sent: Counter[tuple[str, str, str]] = Counter()
         self._sender: Meta | None = None
@@ -121,12 +122,12 @@ class _Attempt:
         """Events, and the timeouts that became letters or were dropped. Those not counted otherwise were applied."""
 
     def fold(self, runs: Iterable[Run]) -> None:
-        for number, run in enumerate(runs):
-            self._fold_run(number, run)
+        for self._run, run in enumerate(runs):
+            self._fold_run(run)
         # The handlers refer back to the attempt, and that cycle would keep the whole batch until a garbage collection.
         self._handlers.clear()
 
-    def _fold_run(self, number: int, run: Run) -> None:
+    def _fold_run(self, run: Run) -> None:
         events, partials = run.events, run.partials
         if partials not in self._handlers:
             changes = self.changes.partials[partials] = PartialChanges()
@@ -139,15 +140,15 @@ class _Attempt:
         while True:
             is_usual = all_rows and not run.held and not self._verdicts
             try:
-                fold_events(pending if is_usual else self._usual(number, run, pending))
+                fold_events(pending if is_usual else self._usual(run, pending))
                 return
             except Outage:
                 raise
             except Exception as error:
                 index = len(events) - length_hint(indexes) - 1
-                self._fail(number, run, index, describe_failure(error), self._program.place_of(error.__traceback__))
+                self._fail(run, index, describe_failure(error), self._program.place_of(error.__traceback__))
 
-    def _usual(self, number: int, run: Run, pending: Iterator[_Item]) -> Iterator[_Item]:
+    def _usual(self, run: Run, pending: Iterator[_Item]) -> Iterator[_Item]:
         """Passes on the events that go to their handlers, and deals with the others in their turn."""
         held, verdicts = run.held, self._verdicts
         metas = run.events.metas if held or verdicts else []
@@ -156,7 +157,7 @@ class _Attempt:
             if type(item[1]) is not dict or (
                 metas and (metas[index][KEY] in held or (verdicts and origin(metas[index]) in verdicts))
             ):
-                self._fold_unusual(number, run, index)
+                self._fold_unusual(run, index)
             else:
                 yield item
 
@@ -164,7 +165,7 @@ class _Attempt:
         """Handlers that never look at an event's meta need only something to tell it by."""
         return events.metas if self._program.reads_meta else events.values
 
-    def _fold_unusual(self, number: int, run: Run, index: int) -> None:
+    def _fold_unusual(self, run: Run, index: int) -> None:
         value: Any = run.events.values[index]
         meta = run.events.metas[index]
         name = origin_of(value, meta)
@@ -180,7 +181,7 @@ class _Attempt:
         elif type(value) is Unreadable:
             raise BadData(value.reason)
         elif is_held:
-            self._letter(number, run, index, HELD_REASON, None, held=True)
+            self._letter(run, index, HELD_REASON, None, held=True)
         elif name in self._verdicts:
             raise BadData(self._verdicts[name])
         else:
@@ -203,7 +204,7 @@ class _Attempt:
                 self._deadline = None
             self.changes.correlations["timed_out"] += 1
 
-    def _fail(self, number: int, run: Run, index: int, reason: str, place: Place | None) -> None:
+    def _fail(self, run: Run, index: int, reason: str, place: Place | None) -> None:
         cause, commands = self._causes(run.events)[index], self.changes.commands
         self.has_failed |= type(run.events.values[index]) is not Unreadable
         for table in self.rows.values():
@@ -212,13 +213,13 @@ class _Attempt:
             commands.pop()
         # After a miss the failure may be for want of a row, and holding its key would hide what later events want.
         if not self.missed():
-            self._letter(number, run, index, reason, place, held=False)
+            self._letter(run, index, reason, place, held=False)
 
-    def _letter(self, number: int, run: Run, index: int, reason: str, place: Place | None, held: bool) -> None:
+    def _letter(self, run: Run, index: int, reason: str, place: Place | None, held: bool) -> None:
         meta = run.events.metas[index]
         key = meta[KEY] if held or self._program.projector.hold else None
         name = origin_of(run.events.values[index], meta)
-        self.changes.letters.append(Letter(number, index, name, key, reason, place, held))
+        self.changes.letters.append(Letter(self._run, index, meta, name, key, reason, place, held))
         self.changes.events["held" if held else "dead"] += 1
         if key is not None and key not in run.held:
             run.held.add(key)
@@ -262,7 +263,7 @@ class _Attempt:
         ordinal = self._sent[outlet, command.name, why]
         id = str(uuid.uuid5(_COMMAND_IDS, f"{sender}/{ordinal}/{meta[TYPE]}/{event_id(meta)}"))
         record = self._encode(outlet, command, data, id)
-        self.changes.commands.append(Command(outlet, command.name, id, data, record, cause, self._deadline))
+        self.changes.commands.append(Command(outlet, command.name, id, data, record, cause, self._run, self._deadline))
 
 
 def origin_of(value: object, meta: Meta) -> Origin:

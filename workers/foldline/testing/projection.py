@@ -89,11 +89,12 @@ class Projection:
             return self._fold(events, {origin_of(events.values[0], events.metas[0]): describe_failure(refusal)})
         for letter in changes.letters:
             value: object = events.values[letter.index_in_run]
-            meta = events.metas[letter.index_in_run]
             reason = f"{letter.reason} ({letter.place})" if letter.place else letter.reason
             if isinstance(value, Timeout):
                 reason = f"in the timeout of {value.correlation}: {reason}"
-            self.letters.append(DeadLetter(self.projector.name, meta[TYPE], line_of(meta), letter.held, reason))
+            self.letters.append(
+                DeadLetter(self.projector.name, letter.meta[TYPE], line_of(letter.meta), letter.held, reason)
+            )
         self._note_deadlines(changes.partials[self.partials].after)
         return changes.commands
 

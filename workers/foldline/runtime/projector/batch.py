@@ -23,6 +23,10 @@ from foldline.storage.letters import Contents, Letter, Review
 from foldline.storage.sql import Database
 from foldline.wire.records import Events
 
+NO_EVENTS = Events.of([], [])
+_SAMPLE = 32
+_OBJECTS = 200
+"""Bytes that Python takes for a record, or for a header, beside their own."""
 UNKNOWN_DEADLINE = 0
 """As `soonest`, it makes the partition look for timeouts."""
 
@@ -46,7 +50,7 @@ class Piece:
     """Events of one partition: fetched records, timeouts, or replayed letters."""
 
     partition: Partition
-    events: Events = field(default_factory=lambda: Events.of([], []))
+    events: Events = NO_EVENTS
     fetched: Fetched | None = None
     position: int = 0
     """Of the first record."""
@@ -59,6 +63,19 @@ class Piece:
     @property
     def is_encoded(self) -> bool:
         return len(self.events.values) < self.size
+
+    def weigh(self) -> int:
+        """Roughly the bytes of memory that its records take, going by a sample."""
+        if not self.fetched:
+            return 0
+        values, headers = self.fetched.records.values[::_SAMPLE], self.fetched.records.headers[::_SAMPLE]
+        pairs = [pair for pairs in headers for pair in pairs or ()]
+        texts = [*values, *(text for _, text in pairs)]
+        return (
+            self.size
+            * (sum(map(len, filter(None, texts))) + _OBJECTS * (len(values) + len(pairs)))
+            // max(1, len(values))
+        )
 
     def part(self, start: int, stop: int) -> Piece:
         assert self.fetched
@@ -158,7 +175,7 @@ class Batch:
     def make_letters(self, build: Build, now: int) -> None:
         for made in self.changes.letters:
             piece, index = self.pieces[made.run], made.index_in_run
-            slot, meta = piece.partition.slot, piece.events.metas[index]
+            slot, meta = piece.partition.slot, made.meta
             verdict = {
                 "holds": made.holds,
                 "held": made.held,

@@ -19,7 +19,7 @@ from foldline.engine.partials import Entry, Partials
 from foldline.engine.program import Program
 from foldline.engine.rows import Fields
 from foldline.errors import Refused, Stopped
-from foldline.runtime.projector.batch import Batch, Partition, Piece
+from foldline.runtime.projector.batch import NO_EVENTS, Batch, Partition, Piece
 from foldline.runtime.projector.clock import GRACE
 from foldline.runtime.projector.outlets import Outlets
 from foldline.runtime.projector.tables import Tables
@@ -37,6 +37,7 @@ READ_AT_ONCE = 8000
 """A batch is read, decoded and folded in such parts, each of which stays in the processor's cache meanwhile."""
 WORTH_A_THREAD = 1000
 _FIRST_BATCH = 200
+_HEAVIEST_BATCH = 48 << 20
 _LONGEST_FOLD = 1.0
 
 
@@ -158,8 +159,8 @@ class Committer:
                     self._decode(encoded)
                 for piece in pieces:
                     yield batch.run(piece)
-                    if piece.fetched and attempts == 1 and not self._folds_twice:
-                        piece.events.values = []  # They are decoded again if need be.
+                    if piece.fetched and piece.size > 1 and attempts == 1 and not self._folds_twice:
+                        piece.events = NO_EVENTS  # They are decoded again if need be.
 
         with self._stage.spending("fold"):
             fold(self._program, runs, self, self.verdicts, batch.changes)
@@ -176,11 +177,12 @@ class Committer:
 
     def _parts(self, batch: Batch, grows: bool) -> Iterator[list[Piece]]:
         """Its pieces, as they were read together. A batch of records takes in more while there is a backlog."""
-        done, grows = 0, grows and any(piece.fetched for piece in batch.pieces)
+        done, weight, grows = 0, 0, grows and any(piece.fetched for piece in batch.pieces)
         while rest := batch.pieces[done:]:
             done += len(rest)
             yield from (list(pieces) for _, pieces in groupby(rest, attrgetter("read_at")))
-            if grows and self._is_behind and batch.size < self.size:
+            weight += sum(piece.weigh() for piece in rest)
+            if grows and self._is_behind and batch.size < self.size and weight < _HEAVIEST_BATCH:
                 batch.pieces += self.next_pieces(self.size - batch.size)
 
     def _seal(self, batch: Batch) -> None:
@@ -193,12 +195,10 @@ class Committer:
                 pairs.append((old, batch.checkpoint(partition, old, token, now)))
         batch.moves = stage.moves(pairs, token)
         batch.make_letters(stage.build, now)
-        if batch.changes.commands:
-            parts = {id(meta): piece.partition.slot[1] for piece in batch.pieces for meta in piece.events.metas}
-            batch.commands = [
-                self._outlets.pending(stage.build, parts[id(command.cause)], command)
-                for command in batch.changes.commands
-            ]
+        batch.commands = [
+            self._outlets.pending(stage.build, batch.pieces[command.run].partition.slot[1], command)
+            for command in batch.changes.commands
+        ]
 
     def has_news(self, partition: Partition) -> bool:
         """Whether the checkpoint should move even without events."""
