@@ -194,7 +194,7 @@ class Forgetful:
         self.sent, self.letters = [], []
 
     def load_partials(self, partials, keys):
-        return {key: self.unpack(key, self.stored[key]) for key in keys if key in self.stored}
+        return {key: self.stored[key] for key in keys if key in self.stored}
 
     def encode(self, outlet, command, data, id):
         return None
@@ -230,7 +230,11 @@ class Forgetful:
     def move(self, time):
         self.partials.clock = max(self.partials.clock, to_millis(time))
         entries = self.load_partials(self.partials, self.stored)
-        ripe = {key: entry for key, entry in entries.items() if first_deadline(entry) < self.partials.clock}
+        ripe = {
+            key: self.unpack(key, entry)
+            for key, entry in entries.items()
+            if first_deadline(entry) < self.partials.clock
+        }
         self.partials.entries.update(ripe)
         self.fold(timeout_events(self.projector, due(self.partials, ripe, self.held)))
 
@@ -244,5 +248,7 @@ def test_the_rules_hold_when_partials_have_to_be_loaded(topology, seed):
                 worker.move(line["clock"])
         else:
             worker.take(numbered)
-    partials = open_partials(worker.projector, worker.load_partials(worker.partials, worker.stored))
+    partials = open_partials(
+        worker.projector, {key: worker.unpack(key, packed) for key, packed in worker.stored.items()}
+    )
     Model(lines).check(worker.sent, partials, worker.letters)

@@ -1,6 +1,7 @@
 """A Redis in memory. It runs foldline's scripts on Lua 5.1, as the real one does, and knows only their commands."""
 
 import copy
+import json
 from functools import cache
 from hashlib import sha1
 
@@ -8,6 +9,7 @@ from lupa.lua51 import LuaRuntime, lua_type
 from redis.exceptions import NoScriptError
 
 _LUA = LuaRuntime(encoding=None)
+_LUA.globals()[b"cjson"] = _LUA.table_from({b"decode": lambda text: _LUA.table_from(json.loads(text))})
 
 
 @cache

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from foldline.engine.partials import pack
+from foldline.engine.partials import ENDED, pack
 from foldline.errors import Outage, Refused
 from foldline.runtime.kafka import Cursor
 from foldline.storage.redis_partials import RedisPartials, Stale
@@ -163,7 +163,7 @@ def test_a_client_that_has_joined_no_group_may_commit_anything(any_kafka, name, 
 
 
 def entry(deadline):
-    return ((deadline, "fields"),)
+    return pack(((deadline, "fields"),))
 
 
 @on_its_scheduler
@@ -171,9 +171,9 @@ def test_partials_are_read_by_key_and_by_deadline(any_redis, name, redis_url):
     partials, soon = RedisPartials(any_redis.client, name, "p", 1, 0), 1_700_000_000_001
     assert partials.stamp() == ""
     partials.apply("", "one", {b"c": entry(soon), b"a": entry(soon + 1), b"b": entry(soon), b"d": entry(1)}, soon)
-    partials.apply("one", "two", {b"d": (), b"e": entry(soon + 2), b"never": ()}, soon)
+    partials.apply("one", "two", {b"d": ENDED, b"e": entry(soon + 2), b"never": ENDED}, soon)
     assert partials.stamp() == "two"
-    assert partials.get("two", [b"d", b"a"]) == {b"a": pack(entry(soon + 1))}
+    assert partials.get("two", [b"d", b"a"]) == {b"a": entry(soon + 1)}
     page = partials.page("two", 0, before=soon + 1)
     assert (list(page.entries), page.next_deadline) == ([b"b", b"c"], soon + 1)
     page = partials.page("two", 1, 2)
@@ -186,7 +186,7 @@ def test_a_wrong_stamp_and_an_evicted_key_are_noticed(any_redis, name, redis_url
     partials = RedisPartials(any_redis.client, name, "p", 1, 0)
     partials.apply("", "one", {b"a": entry(1)}, 0)
     with pytest.raises(Stale):
-        partials.apply("", "two", {b"a": ()}, 0)
+        partials.apply("", "two", {b"a": ENDED}, 0)
     assert any_redis.client.unlink(next(key for key in partials._keys if key.endswith(evicted))) == 1
     assert partials.stamp() is None
     with pytest.raises(Stale):

@@ -71,7 +71,7 @@ def damage(rng, message):
 
 
 def in_bulk(root, messages):
-    columns = BulkReader(root, 0).read(messages)
+    columns = BulkReader(root, 0).read(messages, 10**6)
     return columns and [
         dict(zip(root.fields, row, strict=True)) for row in zip(*map(columns.column, root.fields), strict=True)
     ]

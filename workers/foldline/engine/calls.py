@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from datetime import datetime
+from operator import itemgetter
 from typing import Any
 
 from foldline.engine.changes import Key
-from foldline.engine.rows import picker
 from foldline.errors import BadData
 from foldline.topology.plan import Repository
 from foldline.topology.types import Row, Type
@@ -57,8 +57,8 @@ def fold_caller(
     record = repository.record.type
     copy_row, copy_message = copier(record), copier(message_type)
     check = reader(record, stored=True, strict=True)
-    key_fields, key_of = repository.key, picker(repository.key)
-    key_names = set(key_fields)
+    key_fields, key_of = repository.key, itemgetter(*repository.key)
+    key_names, is_compound = set(key_fields), len(key_fields) > 1
     name = getattr(function, "__name__", "the fold")
 
     def call(key: Key, row: Row | None, message: Row, meta: Meta) -> Row | None:
@@ -73,7 +73,7 @@ def fold_caller(
             checked: Row = check(result)
         except BadData as error:
             raise BadData(f"{name} returned a row that does not fit {repository.record.name}: {error}") from None
-        if key_of(checked) != key:
+        if key_of(checked) != (key if is_compound else key[0]):
             raise BadData(f"{name} changed the row's key ({', '.join(key_fields)})")
         return checked
 

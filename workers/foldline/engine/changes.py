@@ -67,7 +67,7 @@ class Command(NamedTuple):
     record: Outgoing
     cause: Meta
     run: int
-    """The one that its cause is in."""
+    index_in_run: int
     deadline: int | None
     """Of the timeout that sent it."""
 

@@ -6,24 +6,25 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from decimal import localcontext
+from itertools import repeat
 from operator import countOf, length_hint
 from typing import Any, Protocol
 
 from foldline.engine.changes import Changes, Command, Key, Letter, Origin, PartialChanges, Run, origin
-from foldline.engine.partials import DEADLINE, DEDUPE, DISCARDED, FIELDS, Entry, Partials, Timeout, ended
+from foldline.engine.partials import DEADLINE, DEDUPE, DISCARDED, FIELDS, Partials, Timeout, ended
 from foldline.engine.program import Handler, Program, no_row
 from foldline.engine.rows import UNKNOWN, Fields, Rows
 from foldline.errors import BadData, Outage
 from foldline.topology.plan import Place, Schema
 from foldline.topology.types import DECIMALS, Row
 from foldline.wire.meta import event_id
-from foldline.wire.records import KEY, TYPE, Events, Meta, Outgoing, Unreadable
+from foldline.wire.records import KEY, TYPE, Meta, Outgoing, Unreadable
 
 Verdicts = Mapping[Origin, str | None]
 """Events and timeouts whose fate is settled: a reason makes one a dead letter, and None drops it."""
 
 _Item = tuple[int, Any, str | None, Any]
-"""An event's index in its run, its value, its type and its cause."""
+"""An event's index in its run, its value, its type, and its meta if the handlers look at that."""
 
 HELD_REASON = "held behind an earlier dead letter of the same key"
 MAX_REASON = 1000
@@ -35,8 +36,8 @@ class Surroundings(Protocol):
 
     def load_rows(self, repository: str, fields: Fields, values: set[Key]) -> Iterable[Row]: ...
 
-    def load_partials(self, partials: Partials, keys: set[bytes]) -> Mapping[bytes, Entry]:
-        """The entries of those of the keys that have any."""
+    def load_partials(self, partials: Partials, keys: set[bytes]) -> Mapping[bytes, bytes]:
+        """The packed entries of those of the keys that have any."""
 
     def checks_each_write(self, repository: str, fields: Collection[str]) -> bool:
         """Whether its table may refuse a value of these fields that a later write replaces."""
@@ -115,9 +116,10 @@ class _Attempt:
         self._verdicts = verdicts
         self._handlers: dict[Partials, tuple[Handler, dict[str, Handler]]] = {}
         self._run = 0
+        self._metas: Sequence[Meta] = []
         self._deadline: int | None = None
         self._sent: Counter[tuple[str, str, str]] = Counter()
-        self._sender: Meta | None = None
+        self._sender = -1, -1
         self._total = 0
         """Events, and the timeouts that became letters or were dropped. Those not counted otherwise were applied."""
 
@@ -133,9 +135,12 @@ class _Attempt:
             changes = self.changes.partials[partials] = PartialChanges()
             wanted = self.wanted[partials] = set()
             self._handlers[partials] = self._program.bind(self, partials, changes, wanted.add)
-        fold_events, indexes = self._handlers[partials][0], iter(range(len(events)))
+        for table in self.rows.values():
+            table.begin_run()
         self._total += len(events)
-        pending = zip(indexes, events.values, events.types, self._causes(events), strict=True)
+        self._metas = metas = events.metas if self._program.reads_meta else []
+        fold_events, indexes = self._handlers[partials][0], iter(range(len(events)))
+        pending = zip(indexes, events.values, events.types, metas or repeat(None), strict=False)
         all_rows = countOf(map(type, events.values), dict) == len(events)
         while True:
             is_usual = all_rows and not run.held and not self._verdicts
@@ -153,17 +158,11 @@ class _Attempt:
         held, verdicts = run.held, self._verdicts
         metas = run.events.metas if held or verdicts else []
         for item in pending:
-            index = item[0]
-            if type(item[1]) is not dict or (
-                metas and (metas[index][KEY] in held or (verdicts and origin(metas[index]) in verdicts))
-            ):
-                self._fold_unusual(run, index)
+            meta = metas and metas[item[0]]
+            if type(item[1]) is not dict or (meta and (meta[KEY] in held or (verdicts and origin(meta) in verdicts))):
+                self._fold_unusual(run, item[0])
             else:
                 yield item
-
-    def _causes(self, events: Events) -> Sequence[Any]:
-        """Handlers that never look at an event's meta need only something to tell it by."""
-        return events.metas if self._program.reads_meta else events.values
 
     def _fold_unusual(self, run: Run, index: int) -> None:
         value: Any = run.events.values[index]
@@ -185,7 +184,7 @@ class _Attempt:
         elif name in self._verdicts:
             raise BadData(self._verdicts[name])
         else:
-            self._time_out(run.partials, value, meta)
+            self._time_out(run.partials, value, meta, index)
             self._total -= 1
 
     def _end(self, partials: Partials, timeout: Timeout) -> None:
@@ -194,22 +193,22 @@ class _Attempt:
         partials.entries[timeout.key] = ended(entry, timeout.partial)
         changes.ids -= timeout.correlation == DEDUPE
 
-    def _time_out(self, partials: Partials, timeout: Timeout, meta: Meta) -> None:
+    def _time_out(self, partials: Partials, timeout: Timeout, meta: Meta, index: int) -> None:
         # A correlation that `rebuild: false` has removed has no handler, and its partials end silently.
         if handler := self._handlers[partials][1].get(timeout.correlation):
             self._deadline = timeout.partial[DEADLINE]
             try:
-                handler(timeout.partial[FIELDS], meta, meta, f"{timeout.correlation} timeout")
+                handler(timeout.partial[FIELDS], meta, index, f"{timeout.correlation} timeout")
             finally:
                 self._deadline = None
             self.changes.correlations["timed_out"] += 1
 
     def _fail(self, run: Run, index: int, reason: str, place: Place | None) -> None:
-        cause, commands = self._causes(run.events)[index], self.changes.commands
+        commands = self.changes.commands
         self.has_failed |= type(run.events.values[index]) is not Unreadable
         for table in self.rows.values():
-            table.undo(cause)
-        while commands and commands[-1].cause is cause:
+            table.undo(index)
+        while commands and (commands[-1].run, commands[-1].index_in_run) == (self._run, index):
             commands.pop()
         # After a miss the failure may be for want of a row, and holding its key would hide what later events want.
         if not self.missed():
@@ -254,16 +253,18 @@ class _Attempt:
             row = None
         return row or no_row(table.repository.record.type)
 
-    def send(self, outlet: str, command: Schema, data: Row, meta: Meta, cause: Meta, why: str) -> None:
+    def send(self, outlet: str, command: Schema, data: Row, meta: Meta, cause: int, why: str) -> None:
         """The id follows from the event alone, and not from the version or the batch, so every repeat has the same."""
-        if cause is not self._sender:
-            self._sender, self._sent = cause, Counter()
+        if (self._run, cause) != self._sender:
+            self._sender, self._sent = (self._run, cause), Counter()
         self._sent[outlet, command.name, why] += 1
         sender = f"{self._program.topology.name}/{self._program.projector.name}/{outlet}/{command.name}/{why}"
         ordinal = self._sent[outlet, command.name, why]
         id = str(uuid.uuid5(_COMMAND_IDS, f"{sender}/{ordinal}/{meta[TYPE]}/{event_id(meta)}"))
         record = self._encode(outlet, command, data, id)
-        self.changes.commands.append(Command(outlet, command.name, id, data, record, cause, self._run, self._deadline))
+        self.changes.commands.append(
+            Command(outlet, command.name, id, data, record, self._metas[cause], self._run, cause, self._deadline)
+        )
 
 
 def origin_of(value: object, meta: Meta) -> Origin:

@@ -48,8 +48,19 @@ def correlation_of(key: bytes) -> str:
     return name
 
 
-def first_deadline(entry: Entry) -> int:
-    return entry[0][DEADLINE] if len(entry) == 1 else min(partial[DEADLINE] for partial in entry)
+ENDED: Final = pack(())
+
+
+class _Head(msgspec.Struct, array_like=True, gc=False):
+    deadline: int
+
+
+_unpack_heads = msgspec.msgpack.Decoder(list[_Head]).decode
+
+
+def first_deadline(packed: bytes) -> int:
+    heads = _unpack_heads(packed)
+    return heads[0].deadline if len(heads) == 1 else min(head.deadline for head in heads)
 
 
 def choose(entry: Entry, at: int, window: int) -> Partial | None:
@@ -110,7 +121,8 @@ NO_CLOCK: Final = -(2**62)
 class Partials:
     """What is in memory of one partition's partials."""
 
-    entries: dict[bytes, Entry] = field(default_factory=dict)
+    entries: dict[bytes, Any] = field(default_factory=dict)
+    """An entry that has outlived its batch may be packed, which takes a fifth of the memory, and in one piece."""
     complete: bool = True
     """Whether a key that is missing from `entries` is known to have no partial."""
     clock: int = NO_CLOCK
@@ -138,7 +150,7 @@ def timeout_events(projector: Projector, timeouts: list[Timeout]) -> Events:
 
 
 def due(partials: Partials, keys: Iterable[bytes], held: Container[bytes | None]) -> list[Timeout]:
-    """The partials of these keys whose deadline the clock is strictly past, by deadline and then oldest event."""
+    """Of these keys' unpacked partials, those whose deadline the clock is past, by deadline and then oldest event."""
     timeouts = [
         Timeout(key, correlation_of(key), partial)
         for key in keys

@@ -1,10 +1,10 @@
 """A projector compiled to Python: one loop over events, and a function for each told command and timeout.
 
 The generated module has a single function, `bind`, which closes these over one batch and one partition. A failure ends
-the loop, which can be called again for the rest. The functions take `(message, meta, cause, why)`: `cause` is the event
-being folded, by which its effects are undone if it fails, and `why` names the correlation that led here, for the ids of
-outlet commands. Partials are written last, when nothing can fail any more. Users' text enters the code only through
-`repr` and compiled expressions.
+the loop, which can be called again for the rest. The functions take `(message, meta, cause, why)`: `cause` is the index
+of the event being folded, by which its effects are undone if it fails, and `why` names the correlation that led here,
+for the ids of outlet commands. Partials are written last, when nothing can fail any more. Users' text enters the code
+only through `repr` and compiled expressions.
 """
 
 from __future__ import annotations
@@ -43,6 +43,8 @@ _HELPERS = {
 _FILENAME = "<foldline projector>"
 
 Handler = Callable[..., Any]
+_Values = list[tuple[str, str]]
+"""Names of fields, and the variables that hold their values."""
 _Line = tuple[str, Place | None]
 
 
@@ -91,11 +93,20 @@ def _reads_row(*expressions: Expr | None) -> bool:
     return any(expression and "row" in expression.reads for expression in expressions)
 
 
+def _fields(key: _Values, new: _Values) -> str:
+    """The fields of the partial in `old`, or else of one that has only its key, with new ones laid over them."""
+    return f"{dict_of(new, f'old[{FIELDS}]')} if old else {dict_of([*key, *new])}"
+
+
+def _unpack(function: Function, key: str, entry: str) -> None:
+    function.line(f"if {entry} and {entry}.__class__ is bytes: {entry} = unpack({key}, {entry})")
+
+
 class _Generator:
     def __init__(self, topology: Topology, projector: Projector) -> None:
         self._topology = topology
         self._projector = projector
-        self.globals = {**topology.namespace, **_HELPERS}
+        self.globals = {**topology.namespace, **_HELPERS, "unpack": partials.Unpacker(projector).__call__}
         self.reads = {name for name in projector.updates if topology.repositories[name].unique}
         clauses = [name for correlation in projector.correlations.values() for name in correlation.on]
         self.event_types = list(dict.fromkeys([*projector.on, *clauses]))
@@ -159,8 +170,7 @@ class _Generator:
         lines: list[_Line] = [
             ("def fold_events(pending):", None),
             ("    why = ''", None),
-            ("    for _, event, name, cause in pending:", None),
-            ("        meta = cause", None),
+            ("    for cause, event, name, meta in pending:", None),
         ]
         for name in self.event_types:
             lines += [(f"        if name == {name!r}:", None), *self._body(self._event_handler(name), 3, "continue")]
@@ -212,6 +222,7 @@ class _Generator:
         with function.block("if seen is None"):
             function.line("want(id_key)")
             function.line("seen = ()")
+        _unpack(function, "id_key", "seen")
         with function.block(f"if seen and choose(seen, meta[{AT}], {window})"):
             function.line("batch.duplicates += 1")
             function.line("continue")
@@ -234,37 +245,48 @@ class _Generator:
             with function.block(f"if {entry} is None"):
                 function.line(f"want({key})")
             with function.block("else"):
+                _unpack(function, key, entry)
                 function.line(f"old = choose({entry}, meta[{AT}], {correlation.window}) if {entry} else None")
-                function.line(f"partial = old[{FIELDS}] if old else {dict_of(values)}")
+                if sees_partial or any("partial" in each.reads for each in (clause.set or {}).values()):
+                    function.line(f"partial = {_fields(values, [])}")
                 with function.only_if(clause.when if sees_partial else None):
-                    self._join(function, correlation, clause, entry, after, done)
+                    self._join(function, correlation, clause, values, (entry, after, done))
         return [
             f"if {after} is not None: remember({key}, {entry}); entries[{key}] = {after}",
             f"if {done}: batch.completed += 1",
         ]
 
     def _join(
-        self, function: Function, correlation: Correlation, clause: Clause, entry: str, after: str, done: str
+        self,
+        function: Function,
+        correlation: Correlation,
+        clause: Clause,
+        key: _Values,
+        variables: tuple[str, str, str],
     ) -> None:
-        def keep(fields: str, discarded: bool) -> None:
-            joined = f"joined({entry}, old, {fields}, {discarded}, meta)"
-            opened = f"opened({entry}, {fields}, {discarded}, meta, clock, {correlation.window})"
+        entry, after, done = variables
+
+        def keep(discarded: bool) -> None:
+            if discarded:
+                function.line(f"fields = {_fields(key, [])}")
+            joined = f"joined({entry}, old, fields, {discarded}, meta)"
+            opened = f"opened({entry}, fields, {discarded}, meta, clock, {correlation.window})"
             function.line(f"{after} = {joined} if old else {opened}")
 
         if clause.set is None:
-            keep("partial", True)
+            keep(True)
             return
         with function.block(f"if old and old[{DISCARDED}]"):
-            keep("partial", True)
+            keep(True)
         with function.block("else"):
-            function.line(f"fields = {dict_of(function.values(clause.set), 'partial')}")
+            function.line(f"fields = {_fields(key, function.values(clause.set))}")
             awaited = [f"{name!r} in fields" for name in correlation.required if name not in clause.set]
             with function.block(f"if {' and '.join(awaited) or 'True'}"):
                 function.line(f"told = {self._yielded(correlation)}")
                 self._deliver(function, correlation.yields, correlation.to, "latest(old, meta)", repr(correlation.name))
                 function.line(f"{after}, {done} = ended({entry}, old), True")
             with function.block("else"):
-                keep("fields", False)
+                keep(False)
 
     def _yielded(self, correlation: Correlation) -> str:
         fields = correlation.yields.type.fields
@@ -340,9 +362,7 @@ class _Generator:
             place = self._summed[action.repository].place(name)
             function.line(f"total[{place + 1} if {amount} < 0 else {place}] += {amount}")
 
-    def _change(
-        self, function: Function, action: Write, index: int, condition: Expr | None, key: list[tuple[str, str]]
-    ) -> None:
+    def _change(self, function: Function, action: Write, index: int, condition: Expr | None, key: _Values) -> None:
         """Generates the write to `row`, which is false where there is none."""
         repository = self._topology.repositories[action.repository]
         record = repository.record.type.fields

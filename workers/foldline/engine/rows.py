@@ -17,8 +17,8 @@ from foldline.topology.plan import Repository
 from foldline.topology.types import Row
 
 Fields = tuple[str, ...]
-Step = tuple[Key, Row | None, object]
-"""A row to write, or None to delete it, and the event that is the cause, by which `undo` finds its writes."""
+Step = tuple[Key, Row | None, int]
+"""A row to write, or None to delete it, and its event's index in the run, by which `undo` finds its writes."""
 
 UNKNOWN: Final[Any] = object()
 """Stands for a row that has not been loaded."""
@@ -52,6 +52,8 @@ class Rows:
         self._searched: dict[Fields, set[Key]] = {}
         self._indexes: dict[Fields, tuple[Callable[[Row], Key], dict[Key, set[Key]]]] = {}
         self._log: list[Step] = []
+        self._earlier = 0
+        """How much of the log comes from earlier runs."""
         self._replaced: list[Row | None] = []
         """What each step of the log found, where rows are read."""
         self.put_unread = self._log.append
@@ -76,9 +78,12 @@ class Rows:
         candidates = index.get(values, ())
         return [(key, row) for key in sorted(candidates) if (row := self.known.get(key)) and pick(row) == values]
 
-    def undo(self, cause: object) -> None:
+    def begin_run(self) -> None:
+        self._earlier = len(self._log)
+
+    def undo(self, cause: int) -> None:
         log = self._log
-        while log and log[-1][2] is cause:
+        while len(log) > self._earlier and log[-1][2] == cause:
             key = log.pop()[0]
             if not self._replaced:
                 continue

@@ -85,7 +85,7 @@ class _Finder:
         replay = journal.Replay(database, id, part, stamp, newest)
         found = {} if replay.from_scratch else found
         for _, changes in replay.pages():
-            found |= {key: pack(changes[key]) for key in keys if key in changes}
+            found |= {key: changes[key] for key in keys if key in changes}
         return found
 
     def _from_redis(self, part: int, keys: Collection[bytes]) -> tuple[str | None, dict[bytes, bytes]]:

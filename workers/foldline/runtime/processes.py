@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import multiprocessing
 import os
+import platform
 import signal
 import sys
 import threading
@@ -22,6 +24,9 @@ from foldline.runtime.worker import Worker
 from foldline.topology import Topology, load
 
 _REPORT_EVERY = 1.0
+_MALLOC = {-8: 2, -3: 32 << 20, -1: 64 << 20}
+"""M_ARENA_MAX, or each thread keeps a heap as large as its largest batch. Then M_MMAP_THRESHOLD and M_TRIM_THRESHOLD,
+so that the next batch finds the last one's pages still there."""
 
 
 def tune_interpreter() -> None:
@@ -32,6 +37,9 @@ def tune_interpreter() -> None:
     gc.freeze()
     gc.set_threshold(500_000, 20, 20)
     sys.setswitchinterval(0.001)
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in _MALLOC.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def routers_apart(topology: Topology, names: Collection[str]) -> list[Collection[str]]:

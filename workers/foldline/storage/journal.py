@@ -23,6 +23,7 @@ _PAGE_ITEMS = 20_000
 _PAGE_ENTRIES = 500
 
 _decode = msgspec.msgpack.Decoder(dict[bytes, Any]).decode
+_split = msgspec.msgpack.Decoder(dict[bytes, msgspec.Raw]).decode
 
 
 class Entry(NamedTuple):
@@ -32,7 +33,8 @@ class Entry(NamedTuple):
     blob: bytes
 
 
-def entry(part: int, token: str, changes: Mapping[bytes, Any]) -> Entry:
+def entry(part: int, token: str, packed: Mapping[bytes, bytes]) -> Entry:
+    changes = dict(zip(packed, map(msgspec.Raw, packed.values()), strict=True))
     return Entry(part, token, len(changes) + _ENTRY_WEIGHT, _FORMAT + pack(changes))
 
 
@@ -86,7 +88,7 @@ class Replay:
         """The journal does not know the stamp, so Redis has to be wiped first."""
         self._index = index[0 if self.from_scratch else tokens.index(stamp or "") : end]
 
-    def pages(self) -> Iterator[tuple[str, dict[bytes, Any]]]:
+    def pages(self) -> Iterator[tuple[str, dict[bytes, bytes]]]:
         """Merged runs of entries, each with the token of its last."""
         ids: list[int] = []
         items = 0
@@ -97,7 +99,7 @@ class Replay:
                 yield row.token, self._merged(ids)
                 ids, items = [], 0
 
-    def _merged(self, ids: list[int]) -> dict[bytes, Any]:
+    def _merged(self, ids: list[int]) -> dict[bytes, bytes]:
         with self._database.read() as connection:
             blobs = connection.scalars(
                 select(JOURNAL.c.entry).where(JOURNAL.c.id.in_(ids)).order_by(JOURNAL.c.id)
@@ -106,5 +108,5 @@ class Replay:
             raise Fenced("the journal has been rewritten by another worker")
         merged: dict[bytes, Any] = {}
         for blob in blobs:
-            merged.update(_decode(memoryview(blob)[len(_FORMAT) :]))
-        return merged
+            merged.update(_split(memoryview(blob)[len(_FORMAT) :]))
+        return dict(zip(merged, map(bytes, merged.values()), strict=True))

@@ -10,9 +10,10 @@ from hashlib import sha1
 from itertools import chain
 from typing import Any, NamedTuple
 
+import msgspec
 from redis.exceptions import NoScriptError
 
-from foldline.engine.partials import first_deadline, pack
+from foldline.engine.partials import ENDED, first_deadline
 from foldline.storage.redis_client import redis_errors
 
 _FORMAT = 1
@@ -33,6 +34,14 @@ _STAMP = _READ_STAMP + "return stamp"
 # Lua's unpack fails near 8,000 values, hence the steps.
 _CHECKED = f"""{_READ_STAMP}
 if stamp ~= ARGV[1] then return false end
+local function split(place)
+    local texts, joined, at, sub = cjson.decode(ARGV[place]), ARGV[place + 1], 1, string.sub
+    for index = 1, #texts do
+        local after = at + texts[index]
+        texts[index], at = sub(joined, at, after - 1), after
+    end
+    return texts
+end
 local function values_of(keys, first)
     local found = {{}}
     for from = first, #keys, 4000 do
@@ -47,7 +56,7 @@ local function values_of(keys, first)
     return found
 end
 """
-_GET = _CHECKED + "return values_of(ARGV, 2)"
+_GET = _CHECKED + "return values_of(split(2), 1)"
 _PAGE = f"""{_CHECKED}
 local due = redis.call('ZCOUNT', KEYS[2], '(-inf', ARGV[4])
 local first = 1 + tonumber(ARGV[2])
@@ -57,18 +66,19 @@ return {{values_of(keys, 1), redis.call('ZRANGE', KEYS[2], due + 1, due + 1, 'WI
 """
 # A script that fails keeps its earlier writes, so the stamp is spoilt first and set last.
 _APPLY = f"""{_CHECKED}
+local texts = split(5)
 local function each(command, key, first, last)
     for from = first, last, 4000 do
-        redis.call(command, key, unpack(ARGV, from, math.min(from + 3999, last)))
+        redis.call(command, key, unpack(texts, from, math.min(from + 3999, last)))
     end
 end
 redis.call('HSET', KEYS[1], '#', '?')
-local pairs_end = 4 + 2 * tonumber(ARGV[4])
+local pairs_end = 2 * tonumber(ARGV[4])
 local scores_end = pairs_end + 2 * tonumber(ARGV[4])
-each('HSET', KEYS[1], 5, pairs_end)
+each('HSET', KEYS[1], 1, pairs_end)
 each('ZADD', KEYS[2], pairs_end + 1, scores_end)
-each('HDEL', KEYS[1], scores_end + 1, #ARGV)
-each('ZREM', KEYS[2], scores_end + 1, #ARGV)
+each('HDEL', KEYS[1], scores_end + 1, #texts)
+each('ZREM', KEYS[2], scores_end + 1, #texts)
 redis.call('ZREM', KEYS[2], '#' .. ARGV[1])
 redis.call('ZADD', KEYS[2], '-inf', '#' .. ARGV[2])
 redis.call('HSET', KEYS[1], '#', ARGV[2])
@@ -108,21 +118,21 @@ class RedisPartials:
             self._client.unlink(*self._keys)
 
     def get(self, stamp: str, keys: Collection[bytes]) -> dict[bytes, bytes]:
-        return _pairs(self._checked(_GET, stamp, *keys))
+        return _pairs(self._checked(_GET, stamp, *_joined(keys)))
 
     def page(self, stamp: str, skip: int, count: int = _MOST_KEYS, before: int | None = None) -> Page:
         """Entries in order of deadline. Unlike a scan, that order is the same after a restart or a failover."""
         found, following = self._checked(_PAGE, stamp, skip, count, "+inf" if before is None else f"({before}")
         return Page(_pairs(found), int(float(following)) if following else None)
 
-    def apply(self, stamp: str, new_stamp: str, changes: Mapping[bytes, Any], now: int) -> None:
-        """Writes committed entries; an empty one is deleted."""
-        kept = [key for key, entry in changes.items() if entry]
-        gone = [key for key, entry in changes.items() if not entry]
+    def apply(self, stamp: str, new_stamp: str, changes: Mapping[bytes, bytes], now: int) -> None:
+        """Writes committed entries, packed; an empty one is deleted."""
+        kept = [key for key, entry in changes.items() if entry != ENDED]
+        gone = [key for key, entry in changes.items() if entry == ENDED]
         entries = list(map(changes.__getitem__, kept))
-        values = chain.from_iterable(zip(kept, map(pack, entries), strict=True))
-        scores = chain.from_iterable(zip(map(first_deadline, entries), kept, strict=True))
-        self._checked(_APPLY, stamp, new_stamp, now, len(kept), *values, *scores, *gone)
+        values = chain.from_iterable(zip(kept, entries, strict=True))
+        scores = chain.from_iterable(zip(map(b"%d".__mod__, map(first_deadline, entries)), kept, strict=True))
+        self._checked(_APPLY, stamp, new_stamp, now, len(kept), *_joined([*values, *scores, *gone]))
 
     def _checked(self, script: str, *arguments: Any) -> Any:
         reply = self._run(script, *arguments)
@@ -136,6 +146,11 @@ class RedisPartials:
                 return self._client.evalsha(_DIGESTS[script], 2, *self._keys, *arguments)
             except NoScriptError:
                 return self._client.eval(script, 2, *self._keys, *arguments)
+
+
+def _joined(texts: Collection[bytes]) -> tuple[bytes, bytes]:
+    """Two arguments for `split`. The client takes ten times as long to send each text as an argument of its own."""
+    return msgspec.json.encode(list(map(len, texts))), b"".join(texts)
 
 
 def _pairs(flat: list[bytes]) -> dict[bytes, bytes]:

@@ -31,7 +31,7 @@ class _Surroundings:
     def load_rows(self, repository: str, fields: Fields, values: set[Key]) -> Iterable[Row]:
         return self.tables[repository].load(self.connection, fields, values)
 
-    def load_partials(self, partials: Partials, keys: set[bytes]) -> Mapping[bytes, Entry]:
+    def load_partials(self, partials: Partials, keys: set[bytes]) -> Mapping[bytes, bytes]:
         return {}  # None is ever anywhere but in memory.
 
     def checks_each_write(self, repository: str, fields: Collection[str]) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -70,6 +71,15 @@ class Codecs:
         return self._targets[schema]
 
     def frames(self, messages: list[bytes | None]) -> list[bytes | None]:
+        with suppress(TypeError):  # A tombstone has no order.
+            if len(set(self._frames(messages[:: 1 + len(messages) // 16]))) == 1:
+                # What sorts between two messages with one frame has that frame too.
+                least, greatest = self._frames([min(messages), max(messages)])  # type: ignore[type-var]
+                if least == greatest:
+                    return [least] * len(messages)
+        return self._frames(messages)
+
+    def _frames(self, messages: list[bytes | None]) -> list[bytes | None]:
         if self._settings is None:
             return [message and message[:10] for message in messages]
         return [message and message[: 10 if message[0] else 5] for message in messages]

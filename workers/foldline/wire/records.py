@@ -8,9 +8,13 @@ from functools import cache, cached_property
 from itertools import chain, repeat
 from typing import Any, Final
 
+import msgspec
+
 from foldline.topology.types import Row
 
 Headers = Sequence[tuple[str, bytes | None]]
+
+_unpack = msgspec.msgpack.Decoder(tuple[list[bytes | None], list[bytes | None], list[Headers | None], list[int]]).decode
 
 
 @dataclass(slots=True)
@@ -19,7 +23,7 @@ class Records:
 
     topic: str
     partition: int
-    offsets: list[int]
+    offsets: Sequence[int]
     keys: list[bytes | None]
     values: list[bytes | None]
     headers: list[Headers | None]
@@ -27,6 +31,15 @@ class Records:
 
     def __len__(self) -> int:
         return len(self.offsets)
+
+    def pack(self) -> bytes:
+        """Moves all but the offsets into one object, which takes a fifth of the memory."""
+        packed = msgspec.msgpack.encode((self.keys, self.values, self.headers, self.timestamps))
+        self.keys, self.values, self.headers, self.timestamps = [], [], [], []
+        return packed
+
+    def unpack(self, packed: bytes) -> None:
+        self.keys, self.values, self.headers, self.timestamps = _unpack(packed)
 
     def __getitem__(self, part: slice) -> Records:
         return Records(
@@ -38,13 +51,6 @@ class Records:
             self.headers[part],
             self.timestamps[part],
         )
-
-    def extend(self, later: Records) -> None:
-        self.offsets += later.offsets
-        self.keys += later.keys
-        self.values += later.values
-        self.headers += later.headers
-        self.timestamps += later.timestamps
 
 
 class Reading:

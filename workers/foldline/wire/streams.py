@@ -10,8 +10,9 @@ then the message's UUID, or true where that is the `id`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Set
-from typing import Any, Final
+from collections.abc import Callable, Iterable, Set
+from types import GenericAlias
+from typing import Any, Final, Literal, get_args
 
 import msgspec
 
@@ -35,6 +36,14 @@ Resolve = Callable[[Source, list[tuple[int, str]]], list[tuple[bytes | None, Hea
 _Origin = tuple[int, str | None, int, int, str, int, int, bytes | None, str | None, bool | str]
 _encode = msgspec.msgpack.Encoder().encode
 _decode: Callable[[Any], _Origin] = msgspec.msgpack.Decoder(_Origin).decode
+
+
+def _decoder_of(types: Iterable[str], sources: Iterable[str]) -> Callable[[Any], _Origin]:
+    """Takes only this format and these names, and gives one text object for each name, and not one for each record."""
+    one_of: Any = Literal
+    items = list(get_args(_Origin))
+    items[0], items[1], items[4] = one_of[FORMAT], one_of[None, *types], one_of[*sources]
+    return msgspec.msgpack.Decoder(GenericAlias(tuple, tuple(items))).decode
 
 
 def stream_headers(meta: Meta, link: bool = False) -> list[tuple[str, bytes | None]]:
@@ -80,6 +89,7 @@ class StreamReader:
         self._stream = stream
         self._wanted = frozenset(wanted)
         self._resolve = resolve
+        self._decode_usual = _decoder_of(stream.carries, topology.sources)
         self._additions = Additions(topology, wanted)
         self._formats = {name: Formats(codecs, source) for name, source in topology.sources.items()}
         self._tombstones = {
@@ -123,14 +133,15 @@ class StreamReader:
     def _origins(self, reading: Reading) -> tuple[list[Any], list[Headers | None]]:
         """The origins as columns, and the producers' headers. A record without an origin has format 0."""
         all_headers: list[Any] = reading.headers
+        decode = self._decode_usual
         try:
-            origins = [_decode(pairs[-1][1]) for pairs in all_headers if pairs[-1][0] == ORIGIN]
+            origins = [decode(pairs[-1][1]) for pairs in all_headers if pairs[-1][0] == ORIGIN]
         except (msgspec.DecodeError, TypeError, IndexError, ValueError):
             origins = []
         if len(origins) == len(all_headers):
             columns: list[Any] = list(zip(*origins, strict=True))
-            formats, _, times, ats = columns[:4]
-            if formats.count(FORMAT) == len(origins) and min(ats) >= EARLIEST and max(times) <= LATEST:
+            times, ats = columns[2:4]
+            if min(ats) >= EARLIEST and max(times) <= LATEST:
                 if sum(map(len, all_headers)) == len(origins):
                     return columns, [None] * len(origins)
                 return columns, [pairs[:-1] or None for pairs in all_headers]

@@ -7,7 +7,7 @@ that waits out an outage stays in its group.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -33,7 +33,7 @@ _READING = {
     "fetch.wait.max.ms": 200,
     "fetch.error.backoff.ms": 100,
     # Each prefetched record costs several hundred bytes beside its own, and a fetch may be compressed.
-    "queued.min.messages": 60_000,
+    "queued.min.messages": 32_000,
     "queued.max.messages.kbytes": 32_768,
     "fetch.max.bytes": 4 << 20,
     "check.crcs": True,
@@ -132,8 +132,10 @@ class Reader:
         self._settings = settings
         needed = {**_CONSUMER, "group.id": group, "auto.offset.reset": "error", "enable.partition.eof": True}
         self._consumer = settings.client(Consumer, _READING | _IN_STEP if in_step else _READING, needed)
+        self._topics: set[str] = set()
 
     def start(self, offsets: Mapping[Partition, int]) -> None:
+        self._topics |= {topic for topic, _ in offsets}
         with self._settings.calling("start reading"):
             self._consumer.incremental_assign([TopicPartition(*where, offset) for where, offset in offsets.items()])
 
@@ -148,7 +150,12 @@ class Reader:
             if not messages and seconds and (messages := self._consumer.consume(1, seconds)) and limit > 1:
                 messages += self._consumer.consume(limit - 1, 0)
             runs: dict[tuple[Any, Any], list[Message]] = {}
-            for topic, of_topic in groupby(messages, Message.topic):
+            by_topic = (
+                groupby(messages, Message.topic)
+                if len(self._topics) > 1
+                else zip(self._topics, [messages], strict=False)
+            )
+            for topic, of_topic in by_topic:
                 for partition, run in groupby(of_topic, Message.partition):
                     runs.setdefault((topic, partition), []).extend(run)
             return [_fetched(*where, run) for where, run in runs.items()]
@@ -169,11 +176,12 @@ def _fetched(topic: str, partition: int, messages: list[Any]) -> Fetched:
             messages[:-1] if len(errors) == 1 and messages[-1].error() else [m for m in messages if not m.error()]
         )
     headers, damaged = _headers(messages)
-    columns: list[list[Any]] = [list(map(column, messages)) for column in (Message.offset, Message.key, Message.value)]
+    offsets: Sequence[int] = range(messages[0].offset(), messages[-1].offset() + 1) if messages else ()
+    if len(offsets) != len(messages):  # Transaction markers and compaction leave gaps.
+        offsets = [message.offset() for message in messages]
+    keys, values = ([*map(column, messages)] for column in (Message.key, Message.value))
     timestamps = list(map(itemgetter(1), map(Message.timestamp, messages)))
-    return Fetched(
-        Records(topic, partition, columns[0], columns[1], columns[2], headers, timestamps), next_offset, damaged, at_end
-    )
+    return Fetched(Records(topic, partition, offsets, keys, values, headers, timestamps), next_offset, damaged, at_end)
 
 
 def _headers(messages: list[Message]) -> tuple[list[Any], dict[int, str]]:

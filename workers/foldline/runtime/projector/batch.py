@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import Connection
 
 from foldline.engine import changes as engine
-from foldline.engine.partials import Timeout, first_deadline, pack
+from foldline.engine.partials import DEADLINE, Timeout, pack
 from foldline.errors import FoldlineError
 from foldline.runtime.kafka import Fetched
 from foldline.runtime.projector.clock import Mark
@@ -39,6 +41,8 @@ class Partition:
     fetched: int
     """The position of the last record fetched, which runs ahead of the checkpoint."""
     soonest: int | None
+    inherits: bool
+    """Whether it was taken with partials, some of which its `soonest` may pass over because their keys were awaited."""
     awaited: frozenset[bytes | None] | None = None
     """None until a mark has said which keys wait for the router's letters. No timeout fires before that."""
     mark: Mark | None = None
@@ -55,6 +59,7 @@ class Piece:
     position: int = 0
     """Of the first record."""
     read_at: int = 0
+    _packed: bytes | None = None
 
     @property
     def size(self) -> int:
@@ -64,11 +69,25 @@ class Piece:
     def is_encoded(self) -> bool:
         return len(self.events.values) < self.size
 
+    def let_go(self, pack: bool) -> None:
+        """Drops the events of records that are folded. They are decoded again if need be."""
+        if self.fetched and self.size > 1:
+            self.events = NO_EVENTS
+            self._packed = self.fetched.records.pack() if pack else None
+
+    def unpacked(self) -> Fetched:
+        assert self.fetched
+        if self._packed:
+            self.fetched.records.unpack(self._packed)
+            self._packed = None
+        return self.fetched
+
     def weigh(self) -> int:
         """Roughly the bytes of memory that its records take, going by a sample."""
         if not self.fetched:
             return 0
-        values, headers = self.fetched.records.values[::_SAMPLE], self.fetched.records.headers[::_SAMPLE]
+        records = self.unpacked().records
+        values, headers = records.values[::_SAMPLE], records.headers[::_SAMPLE]
         pairs = [pair for pairs in headers for pair in pairs or ()]
         texts = [*values, *(text for _, text in pairs)]
         return (
@@ -78,9 +97,11 @@ class Piece:
         )
 
     def part(self, start: int, stop: int) -> Piece:
-        assert self.fetched
         return Piece(
-            self.partition, fetched=self.fetched.part(start, stop), position=self.position + start, read_at=self.read_at
+            self.partition,
+            fetched=self.unpacked().part(start, stop),
+            position=self.position + start,
+            read_at=self.read_at,
         )
 
 
@@ -96,6 +117,8 @@ class Batch:
     moves: list[tuple[Checkpoint, Checkpoint]] = field(default_factory=list)
     marked: set[Partition] = field(default_factory=set)
     """The partitions that pass their mark."""
+    packed: dict[Partition, dict[bytes, bytes]] = field(default_factory=dict)
+    """The entries that it changes."""
     journal: list[journal.Entry] = field(default_factory=list)
     commands: list[outbox.Pending] = field(default_factory=list)
     letters: list[tuple[Letter, Contents]] = field(default_factory=list)
@@ -152,21 +175,18 @@ class Batch:
                     new["soonest"] = UNKNOWN_DEADLINE
         changes = self.changes.partials.get(partition.memory.partials)
         if changes and changes.after:
-            entry = journal.entry(old.part, token, changes.after)
-            self.journal.append(entry)
-            new |= {
-                "partials": old.partials + changes.growth,
-                "ids": old.ids + changes.ids,
-                "journal": old.journal + entry.items,
-            }
-            new["soonest"] = earliest(
-                new["soonest"], min(map(first_deadline, filter(None, changes.after.values())), default=None)
-            )
+            deadlines = map(itemgetter(DEADLINE), chain.from_iterable(changes.after.values()))
+            new["soonest"] = earliest(new["soonest"], min(deadlines, default=None))
+            new |= {"partials": old.partials + changes.growth, "ids": old.ids + changes.ids}
+            self.packed[partition] = partition.memory.pack(changes.after)
+            changes.after.clear()
+            self.journal.append(entry := journal.entry(old.part, token, self.packed[partition]))
+            new["journal"] = old.journal + entry.items
         mark = partition.mark
         if mark and new.get("next_offset", old.next_offset) >= mark.ends.get(old.part, 0):
             self.marked.add(partition)
             new["through"] = max(mark.time, old.through or 0)
-            if partition.awaited is None or not partition.awaited <= mark.awaited:
+            if partition.inherits if partition.awaited is None else not partition.awaited <= mark.awaited:
                 new["soonest"] = UNKNOWN_DEADLINE
         if not new.get("partials", old.partials):
             new["soonest"] = None
@@ -184,7 +204,7 @@ class Batch:
             }
             if piece.fetched:
                 self.letters.append(
-                    letters.of_record(build.id, slot, piece.fetched.records, index, meta, now, **verdict)
+                    letters.of_record(build.id, slot, piece.unpacked().records, index, meta, now, **verdict)
                 )
                 continue
             letter = letters.of_event(build.id, slot, meta, now, correlation=made.origin[3], **verdict)

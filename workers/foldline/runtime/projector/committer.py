@@ -15,11 +15,11 @@ from typing import Any
 
 from foldline.engine.changes import Key, Origin, Run
 from foldline.engine.fold import fold, origin_of
-from foldline.engine.partials import Entry, Partials
+from foldline.engine.partials import Partials
 from foldline.engine.program import Program
 from foldline.engine.rows import Fields
 from foldline.errors import Refused, Stopped
-from foldline.runtime.projector.batch import NO_EVENTS, Batch, Partition, Piece
+from foldline.runtime.projector.batch import Batch, Partition, Piece
 from foldline.runtime.projector.clock import GRACE
 from foldline.runtime.projector.outlets import Outlets
 from foldline.runtime.projector.tables import Tables
@@ -30,13 +30,13 @@ from foldline.topology.plan import Schema
 from foldline.topology.types import Row
 from foldline.wire.records import Outgoing
 
-LARGEST_BATCH = 30_000
+LARGEST_BATCH = 32_000
 LARGEST_DENSE_BATCH = 240_000
 """Where events mostly change the same rows again, a batch keeps little but its records, and each row costs less."""
 READ_AT_ONCE = 8000
 """A batch is read, decoded and folded in such parts, each of which stays in the processor's cache meanwhile."""
 WORTH_A_THREAD = 1000
-_FIRST_BATCH = 200
+_FIRST_BATCH = 250
 _HEAVIEST_BATCH = 48 << 20
 _LONGEST_FOLD = 1.0
 
@@ -65,6 +65,7 @@ class Committer:
         self._partitions = partitions
         self._outlets = outlets
         self._decode = decode
+        self._was_refused = False
         self._is_behind = False
         """Whether the last read left records behind."""
         self._folds_twice = False
@@ -83,7 +84,7 @@ class Committer:
 
     def next_pieces(self, room: int, wait: float = 0.0) -> list[Piece]:
         if not self.queue:
-            self._read(wait)
+            self._read(min(room, READ_AT_ONCE), wait)
         pieces = []
         while self.queue and room:
             piece = self.queue.popleft()
@@ -94,16 +95,16 @@ class Committer:
             room -= piece.size
         return pieces
 
-    def _read(self, wait: float) -> None:
+    def _read(self, limit: int, wait: float) -> None:
         stage = self._stage
-        runs, now = stage.read(READ_AT_ONCE, wait), stage.scheduler.now()
+        runs, now = stage.read(limit, wait), stage.scheduler.now()
         for slot, fetched in runs:
             if fetched.records or fetched.next_offset > stage.checkpoints[slot].next_offset:
                 stage.working_on(slot, fetched.records.timestamps)
                 partition = self._partitions[slot]
                 self.queue.append(Piece(partition, fetched=fetched, position=partition.fetched + 1, read_at=now))
                 partition.fetched += len(fetched.records)
-        self._is_behind = 2 * sum(piece.size for piece in self.queue) > READ_AT_ONCE
+        self._is_behind = 2 * sum(piece.size for piece in self.queue) > limit
 
     def apply(self, batch: Batch) -> None:
         """Folds the batch and begins its commit. Only a large batch of fetched records is still under way on return."""
@@ -159,8 +160,8 @@ class Committer:
                     self._decode(encoded)
                 for piece in pieces:
                     yield batch.run(piece)
-                    if piece.fetched and piece.size > 1 and attempts == 1 and not self._folds_twice:
-                        piece.events = NO_EVENTS  # They are decoded again if need be.
+                    if attempts == 1 and not self._folds_twice:
+                        piece.let_go(pack=self.size > LARGEST_BATCH)
 
         with self._stage.spending("fold"):
             fold(self._program, runs, self, self.verdicts, batch.changes)
@@ -170,7 +171,7 @@ class Committer:
         if seconds > _LONGEST_FOLD:
             self.size = max(1, min(self.size, int(batch.size * _LONGEST_FOLD / seconds)))
         elif batch.size >= self.size and seconds < _LONGEST_FOLD / 2:
-            self.size *= 2
+            self.size *= 8 if seconds < _LONGEST_FOLD / 8 and not self._was_refused else 2
         is_dense = not self._folds_twice and 2 * batch.changes.size < batch.size
         largest = LARGEST_DENSE_BATCH if is_dense else LARGEST_BATCH
         self.size = min(self.size, self._program.projector.batch or largest, largest)
@@ -180,8 +181,8 @@ class Committer:
         done, weight, grows = 0, 0, grows and any(piece.fetched for piece in batch.pieces)
         while rest := batch.pieces[done:]:
             done += len(rest)
+            weight += sum(piece.weigh() for piece in rest) if grows else 0
             yield from (list(pieces) for _, pieces in groupby(rest, attrgetter("read_at")))
-            weight += sum(piece.weigh() for piece in rest)
             if grows and self._is_behind and batch.size < self.size and weight < _HEAVIEST_BATCH:
                 batch.pieces += self.next_pieces(self.size - batch.size)
 
@@ -235,7 +236,7 @@ class Committer:
         self.queue.extendleft(piece for piece in reversed(batch.pieces) if piece.fetched)
 
     def _narrow_down(self, batch: Batch, refusal: Refused) -> None:
-        self.size = max(1, batch.size // 2)
+        self.size, self._was_refused = max(1, batch.size // 2), True
         if batch.size > 1:
             return
         events = next((piece.events for piece in batch.pieces if piece.size), None)
@@ -250,8 +251,8 @@ class Committer:
         for _, new in batch.moves:
             partition = self._partitions[new.slot]
             memory = partition.memory
-            if (partials := changes.partials.get(memory.partials)) and partials.after:
-                memory.pin(partials, new.token)
+            if packed := batch.packed.get(partition):
+                memory.pin(packed, changes.partials[memory.partials].before, new.token)
             if partition in batch.marked and partition.mark and new.through is not None:
                 memory.partials.clock = new.through - GRACE
                 partition.awaited, partition.mark = partition.mark.awaited, None
@@ -294,7 +295,7 @@ class Committer:
                 self._folding_since = self._stage.scheduler.now()
             return found + tables.load(connection, repository, fields, values)
 
-    def load_partials(self, partials: Partials, keys: set[bytes]) -> Mapping[bytes, Entry]:
+    def load_partials(self, partials: Partials, keys: set[bytes]) -> Mapping[bytes, bytes]:
         memory = next(each.memory for each in self._partitions.values() if each.memory.partials is partials)
         with self._stage.spending("redis"):
             return memory.load(keys)

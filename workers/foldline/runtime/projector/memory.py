@@ -6,13 +6,12 @@ batches never reaches it. Memory is a bounded cache, in which committed changes 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Container, Iterator
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from functools import partial
+from itertools import compress
 
-import msgspec
-
-from foldline.engine.changes import PartialChanges
-from foldline.engine.partials import Entry, Partials, Timeout, Unpacker, due
-from foldline.runtime.services import Services
+from foldline.engine.partials import ENDED, Entry, Partials, Timeout, Unpacker, due, pack
+from foldline.runtime.services import Services, Task
 from foldline.storage import journal
 from foldline.storage.builds import Build
 from foldline.storage.redis_partials import RedisPartials
@@ -30,22 +29,24 @@ class Memory:
         self._part = part
         self._unpack = unpack
         self._stamp = ""
-        """What Redis is at."""
+        """What Redis is at, or is being brought to."""
         self._committed = ""
         """What the journal is at."""
-        self._pinned: dict[bytes, Entry] = {}
+        self._pinned: dict[bytes, bytes] = {}
         self._unheard_of: set[bytes] = set()
         """Pinned keys that Redis lacks, so that their end needs no word to it."""
+        self._flushing: Task | None = None
         self.flushed_at = services.scheduler.now()
 
     @property
     def _redis(self) -> RedisPartials:
+        self._finish_flush()
         build = self._build
         return RedisPartials(self._services.redis, build.topology, build.name, build.number, self._part)
 
     @property
     def unflushed(self) -> int:
-        return len(self._pinned) + (self._stamp != self._committed)
+        return len(self._pinned) + (self._stamp != self._committed or self._flushing is not None)
 
     def restore(self, newest_token: str, open_partials: int) -> None:
         """Brings Redis level with the journal, whatever it holds."""
@@ -63,20 +64,24 @@ class Memory:
         self._stamp = self._committed = newest_token
         self.partials.complete = not open_partials
 
-    def load(self, keys: Collection[bytes]) -> dict[bytes, Entry]:
-        return {key: self._unpack(key, packed) for key, packed in self._redis.get(self._stamp, keys).items()}
+    def load(self, keys: Collection[bytes]) -> dict[bytes, bytes]:
+        return self._redis.get(self._stamp, keys)
 
     def load_all(self) -> None:
         """From then on no event needs Redis. No batch may be under way."""
-        self.partials.entries = {
-            key: self._unpack(key, packed) for page in self._pages() for key, packed in page.items()
-        }
+        self.partials.entries = {key: packed for page in self._pages() for key, packed in page.items()}
         self.partials.complete = True
 
-    def pin(self, changes: PartialChanges, token: str) -> None:
-        pinned, unheard_of, before = self._pinned, self._unheard_of, changes.before
-        for key, entry in changes.after.items():
-            if entry:
+    def pack(self, entries: Mapping[bytes, Entry]) -> dict[bytes, bytes]:
+        """Packs what a batch has just left in memory, there too."""
+        packed = dict(zip(entries, map(pack, entries.values()), strict=True))
+        self.partials.entries.update(compress(packed.items(), entries.values()))
+        return packed
+
+    def pin(self, packed: Mapping[bytes, bytes], before: Mapping[bytes, Entry], token: str) -> None:
+        pinned, unheard_of = self._pinned, self._unheard_of
+        for key, entry in packed.items():
+            if entry != ENDED:
                 if not before[key] and key not in pinned:
                     unheard_of.add(key)
                 pinned[key] = entry
@@ -87,14 +92,25 @@ class Memory:
                 pinned[key] = entry
         self._committed = token
 
-    def flush(self) -> None:
+    def begin_flush(self) -> None:
+        """Redis works on it meanwhile. A failure shows at the next use of Redis."""
         self.flushed_at = self._services.scheduler.now()
         if self._stamp != self._committed:
-            self._redis.apply(self._stamp, self._committed, self._pinned, self.flushed_at)
+            apply = partial(self._redis.apply, self._stamp, self._committed, self._pinned, self.flushed_at)
+            self._flushing = self._services.scheduler.start("flush", apply)
             self._stamp, self._pinned, self._unheard_of = self._committed, {}, set()
 
+    def flush(self) -> None:
+        self.begin_flush()
+        self._finish_flush()
+
+    def _finish_flush(self) -> None:
+        flushing, self._flushing = self._flushing, None
+        if flushing:
+            flushing.result()
+
     def evict(self, uncommitted: Collection[bytes]) -> None:
-        self.flush()
+        self.begin_flush()
         entries = self.partials.entries
         self.partials.entries = {key: entries.get(key, ()) for key in uncommitted}
         self.partials.complete = False
@@ -105,9 +121,7 @@ class Memory:
         skip, entries = 0, self.partials.entries
         while True:
             page = self._redis.page(self._stamp, skip, max(limit, min(skip, 5000)), before=self.partials.clock)
-            entries.update(
-                {key: self._unpack(key, packed) for key, packed in page.entries.items() if key not in entries}
-            )
+            entries.update({key: self._unpack(key, packed) for key, packed in page.entries.items()})
             found = due(self.partials, page.entries, held)
             if found or not page.entries:
                 return found[:limit], page.next_deadline
@@ -116,8 +130,7 @@ class Memory:
     def snapshot(self) -> Iterator[journal.Entry]:
         """The open partials as journal entries, to replace all earlier ones. No batch may be under way."""
         for page in self._pages():
-            changes = {key: msgspec.Raw(packed) for key, packed in page.items()}
-            yield journal.entry(self._part, self._services.scheduler.token(), changes)
+            yield journal.entry(self._part, self._services.scheduler.token(), page)
 
     def compacted(self, token: str) -> None:
         self._committed = token

@@ -84,7 +84,9 @@ class Projector(Stage):
             if checkpoint.through is not None:
                 memory.partials.clock = checkpoint.through - GRACE
             slot = checkpoint.slot
-            self._partitions[slot] = Partition(slot, memory, held[slot], checkpoint.events, checkpoint.soonest)
+            self._partitions[slot] = Partition(
+                slot, memory, held[slot], checkpoint.events, checkpoint.soonest, checkpoint.partials > 0
+            )
             self._partitions[slot].compacted_at = self.scheduler.now()
         self._shown.clear()
 
@@ -169,7 +171,7 @@ class Projector(Stage):
     def _decode(self, pieces: Sequence[Piece]) -> None:
         assert self._decoder
         with self.spending("decode"):
-            runs = [(piece.fetched, piece.position) for piece in pieces if piece.fetched]
+            runs = [(piece.unpacked(), piece.position) for piece in pieces]
             for piece, events in zip(pieces, decode(self._decoder, runs, pieces[0].read_at), strict=True):
                 piece.events = events
                 self._check_keys(piece)
@@ -245,7 +247,7 @@ class Projector(Stage):
         with self.spending("redis"):
             for memory in memories:
                 if memory.unflushed > PINNED_PARTIALS:
-                    memory.flush()
+                    memory.begin_flush()
             while sum(len(memory.partials.entries) for memory in memories) > CACHED_PARTIALS:
                 largest = max(memories, key=lambda memory: len(memory.partials.entries))
                 largest.evict(self._committer.uncommitted_keys(largest.partials))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from foldline.topology.types import Field, Type
@@ -49,7 +49,8 @@ def reader(
     builder = _Builder(zone, stored, strict, loaded)
     if _is_scalar(type):
         return builder.scalar(type, in_json=False)
-    return _at_depth(builder.build(type, in_json=False), 0)
+    read = builder.build(type, in_json=False)
+    return cast(Read, read) if type.kind == "record" else _at_depth(read, 0)
 
 
 def column_reader(column: Field, *, stored: bool) -> Read:
@@ -148,7 +149,7 @@ class _Builder:
         if identity in self.records:
             return self.records[identity]
         lines = [
-            "def read(value, depth):",
+            "def read(value, depth=0):",
             "    if value.__class__ is not dict and not isinstance(value, Mapping):",
             *(["        if value is None: return None"] if type.nullable else []),
             "        raise wrong(type, value)",
@@ -158,7 +159,7 @@ class _Builder:
         ]
         if self.strict:
             lines += [
-                "    for name in value:",
+                "    for name in () if known.issuperset(value) else value:",
                 "        if name not in known: raise Unfit(f'has no field {show(name)}; its fields are {listed}')",
             ]
         for n, each in enumerate(type.fields.values()):

@@ -26,6 +26,7 @@ _MARK = os.urandom(12)
 _SYNC = os.urandom(16)
 _ENDLESS = 2**40
 """How many records the file's block claims. Arrow loops for ever on bytes left after a block's last record."""
+_MOST_BYTES = 32 << 20
 _MOST_COLUMNS = 2000
 """Arrow has a column for every use of a named type, so a small schema can stand for very many."""
 
@@ -62,13 +63,15 @@ class BulkReader:
         self._schema = pyarrow.schema([_field("items", items)])
         self._head = head.getvalue()
 
-    def read(self, messages: list[bytes]) -> Columns | None:
-        """None if any of them is damaged, or there is no room for the file. All must have the same framing."""
+    def read(self, messages: list[bytes], longest: int) -> Columns | None:
+        """None if any is damaged or too long, or there is no room for the file. All must have the same framing."""
         if self._head is None:
             return None
         block = BytesIO()
         schemaless_writer(block, "long", size := len(messages) + 1)
         block.writelines([_MARK, _MARK.join(messages), _MARK, messages[0], b"\0"])
+        if block.tell() > _MOST_BYTES or (block.tell() > longest and max(map(len, messages)) > longest):
+            return None
         try:
             run = self._run(self._head, block.getvalue())
         except Exception:  # DataFusion raises no narrower kind.

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 FEWEST_IN_BULK = 256
 """A call of the bulk reader costs about as much as reading this many one by one."""
-_BYTES_IN_BULK = 16 << 20
 _AFTER_DAMAGE = 2048
 _CHUNK = 256
 """These two bound the work that one damaged message wastes: in reading, and in converting."""
@@ -61,18 +60,14 @@ class Decoder:
 
     def rows(self, messages: list[bytes], target: Node) -> list[Row | Unreadable]:
         """The messages are records, and all have the same framing."""
-        if len(messages) < FEWEST_IN_BULK or (longest := max(map(len, messages))) > self._safe_bytes:
-            return self._one_by_one(messages, target)
-        most = max(1, _BYTES_IN_BULK // (longest + 1))
-        if len(messages) <= most:
+        if len(messages) >= FEWEST_IN_BULK and self._safe_bytes >= 0:
             with suppress(BadData):
-                if columns := self._bulk.read(messages):
+                if columns := self._bulk.read(messages, self._safe_bytes):
                     return self._column_converter(self.root, target)(columns)
-            most = _AFTER_DAMAGE
-        if len(messages) <= most:
-            return self._one_by_one(messages, target)
-        parts = (messages[start : start + most] for start in range(0, len(messages), most))
-        return [row for part in parts for row in self.rows(part, target)]
+            if len(messages) > _AFTER_DAMAGE:
+                starts = range(0, len(messages), _AFTER_DAMAGE)
+                return [row for start in starts for row in self.rows(messages[start : start + _AFTER_DAMAGE], target)]
+        return self._one_by_one(messages, target)
 
     def _one_by_one(self, messages: list[bytes], target: Node) -> list[Row | Unreadable]:
         convert, rows = self.converter(self.root, target), []

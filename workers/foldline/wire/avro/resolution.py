@@ -46,12 +46,13 @@ def converter(writer: Node, target: Node) -> Convert:
 
 
 def column_converter(writer: Node, target: Node) -> Callable[[Columns], list[Any]]:
-    """For two records, of which the writer's does not nest too deep."""
-    return _from_columns(writer, target, _Resolver().steps(writer, target))
+    """For two records, of which the writer's does not nest too deep, and a reader that refuses ints past 32 bits."""
+    return _from_columns(writer, target, _Resolver(ints_fit=True).steps(writer, target))
 
 
 class _Resolver:
-    def __init__(self) -> None:
+    def __init__(self, ints_fit: bool = False) -> None:
+        self._ints_fit = ints_fit
         self._records: dict[tuple[Node, Node], Convert] = {}
 
     def any(self, writer: Node, target: Node) -> Convert:
@@ -69,6 +70,8 @@ class _Resolver:
                 return _collection(writer.base, self.any(writer.children[0], branch.children[0]))
             case "enum":
                 return _enum(writer, branch)
+            case "int" if self._ints_fit and writer.type.kind == branch.type.kind == "int":
+                return same
         return _leaf(writer, branch)
 
     def _union(self, writer: Node, target: Node) -> Convert:
