@@ -65,9 +65,9 @@ class Faults:
 
     def _freeze(self, chance, seconds):
         with self._worker(chance) as member:
-            member.process.send_signal(signal.SIGSTOP)
+            member.signal(signal.SIGSTOP)
             self._run.pause(seconds)
-            member.process.send_signal(signal.SIGCONT)
+            member.signal(signal.SIGCONT)
 
     def stop_worker(self, chance):
         with self._worker(chance) as member:
@@ -104,13 +104,13 @@ class Faults:
         Across a restart of a cluster's only node, Kafka 4.4 can record such a one as complete without writing its
         markers, which blocks every `read_committed` reader for good.
         """
-        workers = [member.process for member in self._fleet.workers if not member.taken]
-        for process in workers:
-            process.send_signal(signal.SIGSTOP)
+        workers = [member for member in self._fleet.workers if not member.taken]
+        for member in workers:
+            member.signal(signal.SIGSTOP)
         self._run.pause(1)
         self._run.kafka.kill()
-        for process in workers:
-            process.send_signal(signal.SIGCONT)
+        for member in workers:
+            member.signal(signal.SIGCONT)
 
     def restart_database(self, chance):
         server = self._run.postgres

@@ -32,9 +32,12 @@ class Member:
     def alive(self):
         return self.process.poll() is None
 
+    def signal(self, number):
+        (self.worker.signal if self.worker else self.process.send_signal)(number)
+
     def kill(self):
         self.killed = True
-        self.process.kill()
+        self.signal(signal.SIGKILL)
         self.proxy.cut()
 
     def cut(self):

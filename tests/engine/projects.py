@@ -14,6 +14,7 @@ _TYPES = {
     "date": {"type": "int", "logicalType": "date"},
     "ints": {"type": "array", "items": "int"},
 }
+_TYPES["either"] = ["string", _TYPES["money"], _TYPES["date"], _TYPES["time"]]
 
 
 def at(seconds):

@@ -9,7 +9,8 @@ import pytest
 
 from foldline.engine.changes import Changes, Run
 from foldline.engine.fold import fold
-from foldline.engine.partials import Partials, Unpacker, due, first_deadline, pack, timeout_events
+from foldline.engine.packing import Packing, first_deadline
+from foldline.engine.partials import Partials, due, pack, timeout_events
 from foldline.engine.program import Program
 from foldline.engine.views import open_partials
 from foldline.testing import Simulation
@@ -189,7 +190,7 @@ class Forgetful:
 
     def __init__(self, topology, chance):
         self.projector = topology.projectors["p"]
-        self.program, self.unpack = Program(topology, self.projector), Unpacker(self.projector)
+        self.program, self.unpack = Program(topology, self.projector), Packing(self.projector).unpack
         self.chance, self.partials, self.stored, self.held = chance, Partials(complete=False), {}, set()
         self.sent, self.letters = [], []
 

@@ -3,7 +3,8 @@ from decimal import Decimal
 
 import pytest
 
-from foldline.engine.partials import Unpacker, pack
+from foldline.engine.packing import Packing
+from foldline.engine.partials import pack
 from foldline.engine.views import open_partials, plain_partial
 from foldline.testing import Simulation
 from tests.engine.projects import at, clock, event, letters, project, sent, values
@@ -142,12 +143,35 @@ def test_dedupe_does_not_remember_an_event_that_failed(run):
     assert values(result.rows("counts"), "orders") == [1]
 
 
+@pytest.mark.parametrize("value", ["4.50", Decimal("4.50"), "2020-01-01", date(2020, 1, 1), at(1.5)])
+def test_a_packed_value_stays_in_its_branch_of_a_union(tmp_path, value):
+    topology = """
+    sources: {shop: {topic: shop, events: [Order, Pay], keyed_by: k}}
+    outlets: {out: {topic: out}}
+    projectors:
+      p:
+        reads: shop
+        correlations:
+          pair:
+            by: k
+            yields: Both
+            to: out
+            on: {Order: {set: {v: event.v}}, Pay: {set: {n: 1}}}
+            times_out_after: 1h
+            on_timeout: {tell: Late, to: out}
+    """
+    events, commands = {"Order": "k v:either", "Pay": "k"}, {"Both": "k v:either n:int", "Late": "k"}
+    packing = Packing(project(tmp_path, topology, events=events, commands=commands).projectors["p"])
+    entry = ((1, 0, 0, False, {"k": "a", "v": value}, ("Order", 0, 0, 1, None, "shop", 0, 0, None, None, None), None),)
+    assert packing.unpack(pack(("pair", "a")), packing.pack(entry)) == entry
+
+
 def test_a_packed_partial_comes_back_with_its_types_and_says_what_it_lacks(run):
     projector = run().topology.projectors["p"]
     meta = ("Order", 0, 0, 1, b"a", "shop", 0, 0, b"a", [("h", b"v")], None)
     fields = {"k": "a", "day": date(2020, 1, 1), "amount": Decimal("4.50")}
     key, entry = pack(("pair", "a")), ((10_000, 0, 0, False, fields, meta, None),)
-    assert Unpacker(projector)(key, pack(entry)) == entry
+    assert Packing(projector).unpack(key, pack(entry)) == entry
     assert [plain_partial(view) for view in open_partials(projector, {key: entry}, missing=True)] == [
         {
             "projector": "p",

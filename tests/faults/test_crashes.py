@@ -138,6 +138,22 @@ def test_sigterm_ends_a_worker_that_is_waiting_out_an_outage(deployment, proxy):
     assert "stuck" not in worker.log
 
 
+@pytest.mark.parametrize("victim", ["routers", "projectors"])
+def test_the_routers_have_a_process_of_their_own_that_ends_with_the_other(deployment, victim):
+    orders(deployment)
+    worker = deployment.spawn()
+    deployment.publish(*pairs(range(20)))
+    eventually(lambda: counts(deployment, "matches"), once(range(20)))
+    eventually(lambda: metric(worker, "foldline_events_total", kind="router", outcome="applied"), 40)
+    (routers,) = [each for each in psutil.Process(worker.process.pid).children() if "spawn_main" in str(each.cmdline())]
+
+    (routers if victim == "routers" else worker.process).kill()
+
+    assert worker.process.wait(PATIENCE) == (1 if victim == "routers" else -signal.SIGKILL)
+    assert ("a worker process ended with the code -9" in worker.log) == (victim == "routers")
+    eventually(lambda: routers.is_running() and routers.status() != "zombie", False)
+
+
 def test_two_processes_share_the_partitions_and_stop_together(deployment):
     orders(deployment, partitions=2)
     worker = deployment.spawn("--processes", "2")

@@ -5,7 +5,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from foldline.engine.partials import ENDED, pack
+from foldline.engine.packing import ENDED
+from foldline.engine.partials import pack
 from foldline.errors import Outage, Refused
 from foldline.runtime.kafka import Cursor
 from foldline.storage.redis_partials import RedisPartials, Stale

@@ -18,8 +18,10 @@ import textwrap
 import threading
 import time
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
@@ -82,14 +84,19 @@ class Process:
             return 0, ""
 
     def signal(self, number):
+        """To all of its processes, as when a pod is killed or frozen."""
+        with suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(self.process.pid).children() if self.process.poll() is None else ():
+                with suppress(psutil.NoSuchProcess):
+                    child.send_signal(number)
         self.process.send_signal(number)
 
     def kill(self):
-        self.process.kill()
+        self.signal(signal.SIGKILL)
         self.process.wait()
 
     def stop(self):
-        self.signal(signal.SIGTERM)
+        self.process.terminate()
         return self.process.wait(PATIENCE)
 
     close = kill

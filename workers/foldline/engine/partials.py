@@ -7,7 +7,7 @@ discarded partial of a correlation without a name.
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, Final
@@ -16,8 +16,6 @@ import msgspec
 
 from foldline.topology.plan import Correlation, Projector
 from foldline.topology.types import Row, Type
-from foldline.topology.values import reader
-from foldline.topology.values.kinds import FLOATS, INTEGERS, TEXTS
 from foldline.wire.records import AT, KEY, OFFSET, SOURCE, TIME, Events, Meta
 
 Partial = tuple[int, int, int, bool, Row, Meta, Meta | None]
@@ -46,21 +44,6 @@ _unpack_key = msgspec.msgpack.Decoder(tuple).decode
 def correlation_of(key: bytes) -> str:
     name: str = _unpack_key(key)[0]
     return name
-
-
-ENDED: Final = pack(())
-
-
-class _Head(msgspec.Struct, array_like=True, gc=False):
-    deadline: int
-
-
-_unpack_heads = msgspec.msgpack.Decoder(list[_Head]).decode
-
-
-def first_deadline(packed: bytes) -> int:
-    heads = _unpack_heads(packed)
-    return heads[0].deadline if len(heads) == 1 else min(head.deadline for head in heads)
 
 
 def choose(entry: Entry, at: int, window: int) -> Partial | None:
@@ -163,32 +146,3 @@ def due(partials: Partials, keys: Iterable[bytes], held: Container[bytes | None]
 
 def field_types(correlation: Correlation) -> dict[str, Type]:
     return {name: spec.type for name, spec in correlation.yields.type.fields.items()} | dict(correlation.key)
-
-
-_KEPT_BY_MSGPACK = INTEGERS | FLOATS | TEXTS | {"boolean", "bytes", "fixed", "timestamp"}
-_unpack_entry = msgspec.msgpack.Decoder(Entry).decode
-
-
-class Unpacker:
-    """Reads packed entries back. MessagePack has no decimals or dates, so the correlation's types restore those."""
-
-    def __init__(self, projector: Projector) -> None:
-        self._readers = {name: dict(self._lost(spec)) for name, spec in projector.correlations.items()}
-        self._plain = not any(self._readers.values())
-
-    @staticmethod
-    def _lost(correlation: Correlation) -> Iterator[tuple[str, Callable[[Any], Any]]]:
-        for name, type_ in field_types(correlation).items():
-            if type_.kind not in _KEPT_BY_MSGPACK:
-                yield name, reader(type_)
-
-    def __call__(self, key: bytes, packed: bytes) -> Entry:
-        entry: Entry = _unpack_entry(packed)
-        if not self._plain:
-            readers: Mapping[str, Callable[[Any], Any]] = self._readers.get(correlation_of(key), {})
-            for partial in entry:
-                fields = partial[FIELDS]
-                for name, read in readers.items():
-                    if fields.get(name) is not None:
-                        fields[name] = read(fields[name])
-        return entry

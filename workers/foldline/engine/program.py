@@ -16,6 +16,7 @@ from typing import Any
 
 from foldline.engine import partials
 from foldline.engine.calls import fold_caller
+from foldline.engine.packing import Packing
 from foldline.engine.partials import DEDUPE, DISCARDED, FIELDS
 from foldline.engine.rows import UNKNOWN, NoRow
 from foldline.engine.source import Function, dict_of, tuple_of
@@ -106,7 +107,7 @@ class _Generator:
     def __init__(self, topology: Topology, projector: Projector) -> None:
         self._topology = topology
         self._projector = projector
-        self.globals = {**topology.namespace, **_HELPERS, "unpack": partials.Unpacker(projector).__call__}
+        self.globals = {**topology.namespace, **_HELPERS, "unpack": Packing(projector).unpack}
         self.reads = {name for name in projector.updates if topology.repositories[name].unique}
         clauses = [name for correlation in projector.correlations.values() for name in correlation.on]
         self.event_types = list(dict.fromkeys([*projector.on, *clauses]))

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection
 
-from foldline.engine.partials import Unpacker
+from foldline.engine.packing import Packing
 from foldline.engine.views import open_partials, plain_partial
 from foldline.errors import BadData, FoldlineError
 from foldline.runtime.decoding import Decoder, decoder_for
@@ -141,7 +141,7 @@ class DeadLetters:
             topology_of(self._services.topology, kept.build).projectors[kept.build.name],
             contents.key or b"",
         )
-        views = open_partials(projector, {key: Unpacker(projector)(key, contents.value or b"")}, missing=True)
+        views = open_partials(projector, {key: Packing(projector).unpack(key, contents.value or b"")}, missing=True)
         return {"partial": plain_partial(views[0])} if views else {"unreadable": "its correlation no longer exists"}
 
     def _event(self, kept: Kept, contents: Contents) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Turning what a build's input holds into events."""
 
 from collections.abc import Sequence, Set
-from itertools import accumulate, pairwise
 
 from foldline.runtime.kafka import Fetched
 from foldline.runtime.services import Services
@@ -22,9 +21,8 @@ def decoder_for(services: Services, codecs: Codecs, input: Source | Stream, want
 
 def decode(decoder: Decoder, runs: Sequence[tuple[Fetched, int]], now: int) -> list[Events]:
     """Each run comes with the position of its first record."""
-    whole = decoder.read(Reading([(fetched.records, position) for fetched, position in runs], now))
-    bounds = pairwise(accumulate((len(fetched.records) for fetched, _ in runs), initial=0))
-    parts = [whole[start:stop] for start, stop in bounds] if len(runs) > 1 else [whole]
+    reading = Reading([(fetched.records, position) for fetched, position in runs], now)
+    parts = reading.split(decoder.read(reading))
     for events, (fetched, _) in zip(parts, runs, strict=True):
         for index, reason in fetched.damaged.items():
             events.values[index] = Unreadable(reason)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from foldline.engine.partials import Unpacker, pack
+from foldline.engine.packing import Packing
+from foldline.engine.partials import pack
 from foldline.engine.views import open_partials
 from foldline.errors import BadData, Fenced, FoldlineError
 from foldline.runtime.deploy.commands import current_builds, unknown
@@ -37,7 +38,7 @@ def inspect(services: Services, name: str, texts: Sequence[str]) -> list[Row]:
 
 def partials_of(services: Services, build: Build, projector: Projector, keys: Collection[bytes]) -> list[Row]:
     """Asks every partition, since only the router knows all the ways of picking one."""
-    unpack, finder = Unpacker(projector), _Finder(services, build)
+    unpack, finder = Packing(projector).unpack, _Finder(services, build)
     with services.database.read() as connection:
         parts = [each.part for each in read_checkpoints(connection, build.id).values() if each.partials]
     found = ({key: unpack(key, packed) for key, packed in finder.find(part, keys).items()} for part in parts)

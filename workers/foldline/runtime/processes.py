@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import gc
 import multiprocessing
-import os
 import platform
 import signal
 import sys
@@ -43,11 +42,11 @@ def tune_interpreter() -> None:
 
 
 def routers_apart(topology: Topology, names: Collection[str]) -> list[Collection[str]]:
-    """The projectors and the streams as two shares, if there are both and a core for each."""
+    """The projectors and the streams as two shares, if there are both."""
     shares: list[Collection[str]] = [
         [name for name in names if name in kind] for kind in (topology.projectors, topology.streams)
     ]
-    return shares if all(shares) and (os.cpu_count() or 1) > 1 else [names]
+    return shares if all(shares) else [names]
 
 
 class Processes:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 from redis.exceptions import NoScriptError
 
-from foldline.engine.partials import ENDED, first_deadline
+from foldline.engine.packing import ENDED, first_deadline
 from foldline.storage.redis_client import redis_errors
 
 _FORMAT = 1

@@ -80,12 +80,15 @@ class SourceTopics:
                 records.append(Outgoing("", self._key_of_unfit(line), b"", ()))
 
         slots = list(map(self._slot, lines, records))
-        lines_by_slot = grouped(slots, lines)
-        read = {
-            slot: self._read(slot, group, lines_by_slot[slot], now) for slot, group in grouped(slots, records).items()
-        }
+        lines_by_slot, records_by_slot, read = grouped(slots, lines), grouped(slots, records), {}
+        for source, own in grouped([name for name, _ in lines_by_slot], list(lines_by_slot)).items():
+            reading = Reading([self._append(slot, records_by_slot[slot], now) for slot in own], now)
+            for slot, events in zip(own, reading.split(self._readers[source].read(reading)), strict=True):
+                self._check_keys(slot, events, lines_by_slot[slot])
+                read[slot] = events
         values = merged(slots, {slot: events.values for slot, events in read.items()})
-        metas = merged(slots, {slot: events.metas for slot, events in read.items()})
+        found = merged(slots, {slot: events.metas for slot, events in read.items()})
+        metas: list[Any] = [(*meta, line.line) for meta, line in zip(found, lines, strict=True)]
         for index, reason in unfit.items():
             values[index] = Unreadable(reason)
             metas[index] = (lines[index].type, *metas[index][1:])
@@ -95,27 +98,23 @@ class SourceTopics:
         name = line.source.name
         return name, 0 if record.key is None or line.source.store else self._partitioners[name](record.key, PARTITIONS)
 
-    def _read(self, slot: tuple[str, int], records: list[Outgoing], lines: list[EventLine], now: int) -> Events:
-        source, partition = slot
+    def _append(self, slot: tuple[str, int], records: list[Outgoing], now: int) -> tuple[Records, int]:
+        """The records as their partition holds them, and the position of the first."""
         start = self._ends.get(slot, 0)
         end = self._ends[slot] = start + len(records)
-        columns = Records(
-            records[0].topic,
-            partition,
-            list(range(start, end)),
-            [record.key for record in records],
-            [record.value for record in records],
-            [record.headers or None for record in records],
-            [now] * len(records),
-        )
-        events = self._readers[source].read(Reading.of(columns, now, start + 1))
-        # Only a raw line can have a key other than the one that `keyed_by` claims.
+        keys, values = [record.key for record in records], [record.value for record in records]
+        headers = [record.headers or None for record in records]
+        return Records(
+            records[0].topic, slot[1], range(start, end), keys, values, headers, [now] * len(keys)
+        ), start + 1
+
+    def _check_keys(self, slot: tuple[str, int], events: Events, lines: list[EventLine]) -> None:
+        """Only a raw line can have a key other than the one that `keyed_by` claims."""
+        source, partition = slot
         doubtful = source in self._claims and any(line.type is None for line in lines)
         if doubtful and (stray := self._claims[source].first_stray(events, partition, PARTITIONS)):
             cause = f"its `stream` is not the key that `keyed_by` claims for {source}"
             raise Stopped("keyed_by", f"line {lines[stray[0]].line}: {cause}")
-        metas: list[Any] = [(*meta, line.line) for meta, line in zip(events.metas, lines, strict=True)]
-        return Events.of(events.values, metas)
 
     def _key_of_unfit(self, line: EventLine) -> bytes | None:
         """The key that its producer would have given it."""

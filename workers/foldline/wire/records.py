@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import chain, repeat
+from itertools import accumulate, chain, pairwise, repeat
 from typing import Any, Final
 
 import msgspec
@@ -82,6 +82,11 @@ class Reading:
     def positions(self) -> Iterator[int]:
         return chain.from_iterable(range(first, first + len(records)) for records, first in self._runs)
 
+    def split(self, events: Events) -> list[Events]:
+        """Its events by run."""
+        bounds = pairwise(accumulate((len(records) for records, _ in self._runs), initial=0))
+        return [events[start:stop] for start, stop in bounds] if len(self._runs) > 1 else [events]
+
     def _column(self, name: str) -> list[Any]:
         column = []
         for records, _ in self._runs:
@@ -141,7 +146,7 @@ class Events:
         return Events(self.values[part], self.types[part], lambda: whole()[part])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Outgoing:
     """A record to produce."""
 

@@ -25,9 +25,9 @@ _PARTITIONERS = {"murmur2": "murmur2", "crc32": "consistent", "spreading": "murm
 
 
 def too_large(key: bytes | None, value: bytes | None, headers: Headers, limit: int) -> str | None:
-    size = (
-        len(key or b"") + len(value or b"") + sum(len(name.encode()) + len(text or b"") + 10 for name, text in headers)
-    )
+    size = len(key or b"") + len(value or b"")
+    for name, text in headers:
+        size += len(name.encode()) + len(text or b"") + 10
     if size + _FRAMING > limit:
         return f"the record takes {size:,} bytes, and its topic accepts {limit - _FRAMING:,} (max.message.bytes)"
     return None

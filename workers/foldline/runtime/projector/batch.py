@@ -12,7 +12,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from foldline.engine import changes as engine
-from foldline.engine.partials import DEADLINE, Timeout, pack
+from foldline.engine.partials import DEADLINE, Timeout
 from foldline.errors import FoldlineError
 from foldline.runtime.kafka import Fetched
 from foldline.runtime.projector.clock import Mark
@@ -213,7 +213,9 @@ class Batch:
             else:
                 timeout: Any = piece.events.values[index]
                 assert isinstance(timeout, Timeout)
-                self.letters.append((letter, Contents(timeout.key, pack((timeout.partial,)), None)))
+                self.letters.append(
+                    (letter, Contents(timeout.key, piece.partition.memory.packing.pack((timeout.partial,)), None))
+                )
 
     def commit(self, database: Database, tables: Tables, build: Build, now: int) -> None:
         """The one commit point. The fence goes first, so that a former owner writes nothing."""

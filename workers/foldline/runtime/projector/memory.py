@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from functools import partial
 from itertools import compress
 
-from foldline.engine.partials import ENDED, Entry, Partials, Timeout, Unpacker, due, pack
+from foldline.engine.packing import ENDED, Packing
+from foldline.engine.partials import Entry, Partials, Timeout, due
 from foldline.runtime.services import Services, Task
 from foldline.storage import journal
 from foldline.storage.builds import Build
@@ -19,7 +20,7 @@ from foldline.storage.redis_partials import RedisPartials
 
 class Memory:
     def __init__(
-        self, services: Services, build: Build, part: int, unpack: Unpacker, alive: Callable[[], None]
+        self, services: Services, build: Build, part: int, packing: Packing, alive: Callable[[], None]
     ) -> None:
         """`alive` is called now and then during long work."""
         self._alive = alive
@@ -27,7 +28,7 @@ class Memory:
         self._services = services
         self._build = build
         self._part = part
-        self._unpack = unpack
+        self.packing = packing
         self._stamp = ""
         """What Redis is at, or is being brought to."""
         self._committed = ""
@@ -74,7 +75,7 @@ class Memory:
 
     def pack(self, entries: Mapping[bytes, Entry]) -> dict[bytes, bytes]:
         """Packs what a batch has just left in memory, there too."""
-        packed = dict(zip(entries, map(pack, entries.values()), strict=True))
+        packed = dict(zip(entries, map(self.packing.pack, entries.values()), strict=True))
         self.partials.entries.update(compress(packed.items(), entries.values()))
         return packed
 
@@ -121,7 +122,7 @@ class Memory:
         skip, entries = 0, self.partials.entries
         while True:
             page = self._redis.page(self._stamp, skip, max(limit, min(skip, 5000)), before=self.partials.clock)
-            entries.update({key: self._unpack(key, packed) for key, packed in page.entries.items()})
+            entries.update({key: self.packing.unpack(key, packed) for key, packed in page.entries.items()})
             found = due(self.partials, page.entries, held)
             if found or not page.entries:
                 return found[:limit], page.next_deadline

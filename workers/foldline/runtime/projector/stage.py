@@ -6,7 +6,8 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from foldline.engine.partials import Timeout, Unpacker, timeout_events
+from foldline.engine.packing import Packing
+from foldline.engine.partials import Timeout, timeout_events
 from foldline.engine.program import Program
 from foldline.engine.routing import KeyedBy
 from foldline.errors import Stopped
@@ -51,7 +52,7 @@ class Projector(Stage):
         reads = projector.reads
         self._keyed_by = KeyedBy(topology, reads) if isinstance(reads, Source) and reads.keyed_by else None
         self.relies_on_keys = bool(self._keyed_by) or not isinstance(reads, Source)
-        self._unpack = Unpacker(projector)
+        self._packing = Packing(projector)
         self._partitions: dict[Slot, Partition] = {}
         self._clock = Clock(self)
         self._decoder: Decoder | None = None
@@ -77,7 +78,7 @@ class Projector(Stage):
             tokens = journal.last_tokens(connection, self.build.id, parts)
             held = {checkpoint.slot: letters.holds(connection, self.build.id, checkpoint.slot) for checkpoint in taken}
         for checkpoint in taken:
-            memory = Memory(services, self.build, checkpoint.part, self._unpack, self.show_life)
+            memory = Memory(services, self.build, checkpoint.part, self._packing, self.show_life)
             if self._has_partials:
                 with self.spending("redis"):
                     memory.restore(tokens.get(checkpoint.part, ""), checkpoint.partials)
@@ -234,7 +235,9 @@ class Projector(Stage):
     def _replay(self, letter: letters.Letter, contents: letters.Contents) -> Events:
         if letter.correlation:
             key = contents.key or b""
-            timeout = Timeout(key, letter.correlation, self._unpack(key, contents.value or b"")[0], is_open=False)
+            timeout = Timeout(
+                key, letter.correlation, self._packing.unpack(key, contents.value or b"")[0], is_open=False
+            )
             return timeout_events(self._projector, [timeout])
         assert self._decoder
         records = contents.as_records(letter, self.feed.seat(letter.slot)[0])

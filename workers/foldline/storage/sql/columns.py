@@ -20,6 +20,7 @@ from foldline.storage.sql.native_types import family
 from foldline.storage.sql.statements import quote
 from foldline.topology.types import DECIMALS, Field, Type
 from foldline.topology.values import plain, reader
+from foldline.topology.values.kinds import kinds_within
 
 Convert = Callable[[Any], Any]
 Check = Callable[[Any], str | None]
@@ -181,16 +182,6 @@ def _json_check(type: Type, found: FoundColumn) -> Check | None:
         return None
 
     return check
-
-
-def kinds_within(type: Type) -> set[str]:
-    """The kinds of the type and of everything inside it."""
-    seen, pending = set(), [type]
-    while pending:
-        if (each := pending.pop()) not in seen:
-            seen.add(each)
-            pending += [*each.branches, *(field.type for field in each.fields.values()), *filter(None, [each.items])]
-    return {each.kind for each in seen}
 
 
 def _leaves(value: Any) -> Iterator[Any]:

@@ -12,7 +12,7 @@ from foldline.engine.changes import Key, RowChanges
 from foldline.errors import Refused, Stopped
 from foldline.storage.sql.access import PAGE, Access
 from foldline.storage.sql.catalog import Found, describe, folded
-from foldline.storage.sql.columns import bind, kinds_within
+from foldline.storage.sql.columns import bind
 from foldline.storage.sql.database import Database
 from foldline.storage.sql.drivers import kind_of
 from foldline.storage.sql.failures import DRIVER_ERRORS, translate
@@ -22,6 +22,7 @@ from foldline.storage.sql.shape import Index, Shape
 from foldline.storage.sql.statements import TableName, placeholders, run
 from foldline.topology.plan import Repository
 from foldline.topology.types import Row
+from foldline.topology.values.kinds import kinds_within
 
 _UNKNOWN: Any = object()
 

@@ -117,3 +117,13 @@ def describe_type(type: Type) -> str:
         case "union":
             text = " or ".join(map(describe_type, type.branches))
     return f"{text} or null" if type.nullable and type.kind not in ("null", "any") else text
+
+
+def kinds_within(type: Type) -> set[str]:
+    """The kinds of the type and of everything inside it."""
+    seen, pending = set(), [type]
+    while pending:
+        if (each := pending.pop()) not in seen:
+            seen.add(each)
+            pending += [*each.branches, *(field.type for field in each.fields.values()), *filter(None, [each.items])]
+    return {each.kind for each in seen}
