@@ -70,6 +70,7 @@ def kafka_streams(run, feed):
 
 CONTENDERS = {
     "foldline": foldline,
+    "foldline-1-process": lambda run, feed: foldline(run, feed, "--processes", "1"),
     "foldline-2-processes": lambda run, feed: foldline(run, feed, "--processes", "2"),
     "loop": lambda run, feed: [sys.executable, PEERS / "loop.py"],
     "quix": lambda run, feed: python_peer("quix_app"),

@@ -56,7 +56,7 @@ def join(lab, scale):
 
 def join_routed(lab, scale):
     pair = [feeds.join(lab, size, routed=True) for size in sizes(500_000, scale)]
-    return _race(lab, pair, "foldline", "quix", "bytewax", "kafka-streams")
+    return _race(lab, pair, "foldline", "foldline-1-process", "quix", "bytewax", "kafka-streams")
 
 
 def damaged(lab, scale):

@@ -8,7 +8,7 @@ from foldline.errors import Outage
 from foldline.runtime import router, stage, worker
 from foldline.runtime.deploy import commands, comparing, promotion, stored
 from foldline.runtime.positions import Position
-from foldline.runtime.projector import clock, committer
+from foldline.runtime.projector import clock, committer, intake
 from foldline.runtime.projector import stage as projector
 from foldline.runtime.services import Services
 from foldline.runtime.waiting import NotFolded, Waiter
@@ -30,10 +30,10 @@ _KNOBS = [
     (projector, "COMPACT_EVERY", [0, 10_000]),
     (projector, "JOURNAL_SLACK", [2, 8, 100]),
     (projector, "_TIMEOUTS_AT_ONCE", [1, 10_000]),
-    (committer, "LARGEST_BATCH", [2, 5, 30_000, 30_000]),
-    (committer, "LARGEST_DENSE_BATCH", [5, 240_000]),
-    (committer, "READ_AT_ONCE", [1, 3, 8000]),
-    (committer, "_FIRST_BATCH", [1, 3, 200]),
+    (intake, "LARGEST_BATCH", [2, 5, 32_000, 32_000]),
+    (intake, "LARGEST_DENSE_BATCH", [5, 240_000]),
+    (intake, "LARGEST_PART", [1, 3, 8000]),
+    (intake, "_FIRST_BATCH", [1, 3, 250]),
     (committer, "WORTH_A_THREAD", [1, 1, 2, 1000]),
     (journal, "_PAGE_ENTRIES", [1, 500]),
     (router, "BATCH", [10, 20_000]),

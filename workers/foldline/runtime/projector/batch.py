@@ -113,6 +113,7 @@ def earliest(*deadlines: int | None) -> int | None:
 class Batch:
     pieces: list[Piece]
     review: Review | None = None
+    attempts: int = 0
     changes: engine.Changes = field(default_factory=engine.Changes)
     moves: list[tuple[Checkpoint, Checkpoint]] = field(default_factory=list)
     marked: set[Partition] = field(default_factory=set)

@@ -6,21 +6,19 @@ undone in memory and their events return to the queue, to come again in smaller 
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from itertools import groupby
-from operator import attrgetter
 from typing import Any
 
-from foldline.engine.changes import Key, Origin, Run
+from foldline.engine.changes import Key, Origin
 from foldline.engine.fold import fold, origin_of
 from foldline.engine.partials import Partials
 from foldline.engine.program import Program
 from foldline.engine.rows import Fields
 from foldline.errors import Refused, Stopped
-from foldline.runtime.projector.batch import Batch, Partition, Piece
+from foldline.runtime.projector.batch import Batch, Partition
 from foldline.runtime.projector.clock import GRACE
+from foldline.runtime.projector.intake import Intake
 from foldline.runtime.projector.outlets import Outlets
 from foldline.runtime.projector.tables import Tables
 from foldline.runtime.services import Task
@@ -30,15 +28,7 @@ from foldline.topology.plan import Schema
 from foldline.topology.types import Row
 from foldline.wire.records import Outgoing
 
-LARGEST_BATCH = 32_000
-LARGEST_DENSE_BATCH = 240_000
-"""Where events mostly change the same rows again, a batch keeps little but its records, and each row costs less."""
-READ_AT_ONCE = 8000
-"""A batch is read, decoded and folded in such parts, each of which stays in the processor's cache meanwhile."""
 WORTH_A_THREAD = 1000
-_FIRST_BATCH = 250
-_HEAVIEST_BATCH = 48 << 20
-_LONGEST_FOLD = 1.0
 
 
 class _Rewound(Exception):
@@ -52,11 +42,8 @@ class Committer:
         program: Program,
         partitions: dict[Slot, Partition],
         outlets: Outlets,
-        decode: Callable[[Sequence[Piece]], None],
+        intake: Intake,
     ) -> None:
-        self.queue: deque[Piece] = deque()
-        """Fetched, and not yet folded."""
-        self.size = min(program.projector.batch or _FIRST_BATCH, _FIRST_BATCH)
         self.verdicts: dict[Origin, str | None] = {}
         self.has_commands = False
         self.tables = Tables(stage.services.database, program, stage.build)
@@ -64,12 +51,7 @@ class Committer:
         self._program = program
         self._partitions = partitions
         self._outlets = outlets
-        self._decode = decode
-        self._was_refused = False
-        self._is_behind = False
-        """Whether the last read left records behind."""
-        self._folds_twice = False
-        """Whether the last batch had to load anything."""
+        self._intake = intake
         self._folding: Batch | None = None
         self._folding_since = 0
         self._committing: tuple[Batch, Task] | None = None
@@ -81,30 +63,6 @@ class Committer:
     def uncommitted_keys(self, partials: Partials) -> Collection[bytes]:
         changes = self._committing and self._committing[0].changes.partials.get(partials)
         return changes.before if changes else ()
-
-    def next_pieces(self, room: int, wait: float = 0.0) -> list[Piece]:
-        if not self.queue:
-            self._read(min(room, READ_AT_ONCE), wait)
-        pieces = []
-        while self.queue and room:
-            piece = self.queue.popleft()
-            if piece.size > room:
-                self.queue.appendleft(piece.part(room, piece.size))
-                piece = piece.part(0, room)
-            pieces.append(piece)
-            room -= piece.size
-        return pieces
-
-    def _read(self, limit: int, wait: float) -> None:
-        stage = self._stage
-        runs, now = stage.read(limit, wait), stage.scheduler.now()
-        for slot, fetched in runs:
-            if fetched.records or fetched.next_offset > stage.checkpoints[slot].next_offset:
-                stage.working_on(slot, fetched.records.timestamps)
-                partition = self._partitions[slot]
-                self.queue.append(Piece(partition, fetched=fetched, position=partition.fetched + 1, read_at=now))
-                partition.fetched += len(fetched.records)
-        self._is_behind = 2 * sum(piece.size for piece in self.queue) > limit
 
     def apply(self, batch: Batch) -> None:
         """Folds the batch and begins its commit. Only a large batch of fetched records is still under way on return."""
@@ -119,11 +77,10 @@ class Committer:
             return
         if not self.settle():
             return
-        stage.vouch()
         self._folding = None
         room = self._program.projector.letter_limit - stage.census.letters.total()
         if not batch.review and len(batch.changes.letters) > max(room, 0):
-            self.size = max(1, batch.place_of(batch.changes.letters[max(room, 0)]))
+            self._intake.shrink(batch.place_of(batch.changes.letters[max(room, 0)]))
             self._rewind(batch)
             return
         self._seal(batch)
@@ -148,43 +105,10 @@ class Committer:
                 committing[1].result()
 
     def _fold(self, batch: Batch) -> None:
-        """Batches grow while they are full, and shrink where users' functions make them slow."""
         self._folding_since = self._stage.scheduler.now()
-        attempts = 0
-
-        def runs() -> Iterator[Run]:
-            nonlocal attempts
-            attempts += 1
-            for pieces in self._parts(batch, grows=attempts == 1):
-                if encoded := [piece for piece in pieces if piece.is_encoded]:
-                    self._decode(encoded)
-                for piece in pieces:
-                    yield batch.run(piece)
-                    if attempts == 1 and not self._folds_twice:
-                        piece.let_go(pack=self.size > LARGEST_BATCH)
-
         with self._stage.spending("fold"):
-            fold(self._program, runs, self, self.verdicts, batch.changes)
-        if any(piece.fetched and piece.size for piece in batch.pieces):
-            self._folds_twice = attempts > 1
-        seconds = (self._stage.scheduler.now() - self._folding_since) / 1000
-        if seconds > _LONGEST_FOLD:
-            self.size = max(1, min(self.size, int(batch.size * _LONGEST_FOLD / seconds)))
-        elif batch.size >= self.size and seconds < _LONGEST_FOLD / 2:
-            self.size *= 8 if seconds < _LONGEST_FOLD / 8 and not self._was_refused else 2
-        is_dense = not self._folds_twice and 2 * batch.changes.size < batch.size
-        largest = LARGEST_DENSE_BATCH if is_dense else LARGEST_BATCH
-        self.size = min(self.size, self._program.projector.batch or largest, largest)
-
-    def _parts(self, batch: Batch, grows: bool) -> Iterator[list[Piece]]:
-        """Its pieces, as they were read together. A batch of records takes in more while there is a backlog."""
-        done, weight, grows = 0, 0, grows and any(piece.fetched for piece in batch.pieces)
-        while rest := batch.pieces[done:]:
-            done += len(rest)
-            weight += sum(piece.weigh() for piece in rest) if grows else 0
-            yield from (list(pieces) for _, pieces in groupby(rest, attrgetter("read_at")))
-            if grows and self._is_behind and batch.size < self.size and weight < _HEAVIEST_BATCH:
-                batch.pieces += self.next_pieces(self.size - batch.size)
+            fold(self._program, lambda: self._intake.runs(batch), self, self.verdicts, batch.changes)
+        self._intake.folded(batch, (self._stage.scheduler.now() - self._folding_since) / 1000)
 
     def _seal(self, batch: Batch) -> None:
         stage = self._stage
@@ -230,13 +154,12 @@ class Committer:
             self._narrow_down(batch, refusal)
 
     def _rewind(self, batch: Batch) -> None:
-        """Timeouts and letters are not queued: they are found again where they came from."""
         batch.changes.undo()
         batch.roll_back()
-        self.queue.extendleft(piece for piece in reversed(batch.pieces) if piece.fetched)
+        self._intake.put_back(batch)
 
     def _narrow_down(self, batch: Batch, refusal: Refused) -> None:
-        self.size, self._was_refused = max(1, batch.size // 2), True
+        self._intake.shrink(batch.size // 2)
         if batch.size > 1:
             return
         events = next((piece.events for piece in batch.pieces if piece.size), None)

@@ -17,6 +17,7 @@ from foldline.runtime.observe.gauges import StageReport
 from foldline.runtime.projector.batch import Batch, Partition, Piece
 from foldline.runtime.projector.clock import GRACE, Clock
 from foldline.runtime.projector.committer import Committer
+from foldline.runtime.projector.intake import Intake
 from foldline.runtime.projector.memory import Memory
 from foldline.runtime.projector.outlets import Outlets
 from foldline.runtime.projector.tables import Tables
@@ -54,6 +55,7 @@ class Projector(Stage):
         self.relies_on_keys = bool(self._keyed_by) or not isinstance(reads, Source)
         self._packing = Packing(projector)
         self._partitions: dict[Slot, Partition] = {}
+        self._intake = Intake(self, self._partitions, self._decode, projector.batch)
         self._clock = Clock(self)
         self._decoder: Decoder | None = None
         self._shown: dict[Slot, int] = {}
@@ -67,7 +69,7 @@ class Projector(Stage):
         if self._decoder is None:
             codecs = services.codecs(self._topology)
             self._outlets = Outlets(services, codecs, self._program.outlets)
-            self._committer = Committer(self, self._program, self._partitions, self._outlets, self._decode)
+            self._committer = Committer(self, self._program, self._partitions, self._outlets, self._intake)
             self._decoder = decoder_for(services, codecs, self._projector.reads, self._program.handles)
         committer = self._committer
         committer.tables = Tables(services.database, self._program, self.build)
@@ -107,9 +109,7 @@ class Projector(Stage):
             committer = self._committer
             committer.abandon()
             committer.tables.forget()
-            kept = [piece for piece in committer.queue if piece.partition.slot not in slots]
-            committer.queue.clear()
-            committer.queue.extend(kept)
+            self._intake.forget(slots)
 
     def disconnect(self) -> None:
         self._clock.forget()
@@ -163,7 +163,7 @@ class Projector(Stage):
     def _fold_events(self, wait: float) -> None:
         committer = self._committer
         news = not committer.busy and any(map(committer.has_news, self._partitions.values()))
-        pieces = committer.next_pieces(committer.size, 0.0 if news else wait)
+        pieces = self._intake.next_pieces(self._intake.size, 0.0 if news else wait)
         if pieces or news:
             committer.apply(Batch(pieces))
         else:
@@ -202,7 +202,7 @@ class Projector(Stage):
 
         if not any(map(is_due, self._partitions.values())) or not committer.settle():
             return False
-        pieces, room = [], min(committer.size, _TIMEOUTS_AT_ONCE)
+        pieces, room = [], min(self._intake.size, _TIMEOUTS_AT_ONCE)
         for partition in sorted(filter(is_due, self._partitions.values()), key=lambda each: each.soonest or 0):
             if not room:
                 break
@@ -223,7 +223,7 @@ class Projector(Stage):
             return
         self._outlets.close()  # The cure for a command that was too large is a new limit on its topic.
         with self.services.database.read() as connection:
-            review = Review.of(letters.read(connection, self.build.id, slot), committer.size)
+            review = Review.of(letters.read(connection, self.build.id, slot), self._intake.size)
             contents = letters.contents_of(connection, [letter.id for letter in review.replay])
         replayed = [self._replay(letter, contents[letter.id]) for letter in review.replay]
         events = Events.of([one.values[0] for one in replayed], [one.metas[0] for one in replayed])
