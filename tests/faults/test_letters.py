@@ -7,6 +7,7 @@ import pytest
 
 from foldline.errors import Stopped
 from foldline.runtime import router
+from foldline.runtime.projector import intake
 from foldline.storage.bookkeeping import LETTERS
 from tests.faults.looking import counts, held, letters, metric, open_partials, problem, report
 from tests.faults.projects import LONG_AGO, QUICK_TO_GIVE_UP, TRAIL, counter, flag, once, orders, paid, placed, put
@@ -59,6 +60,25 @@ def test_text_with_a_nul_is_kept_as_it_came_and_holds_only_its_key(deployment):
     assert deployment.rows("notes") == [{"id": "b", "text": "fine"}]
     kept = [(contents.value, letter.held) for letter, contents in letters(deployment, "notes")]
     assert kept == [(values[0], False), (values[2], True)]
+
+
+@pytest.mark.parametrize("bad", [b"not JSON", b'{"id": "b", "n": -1}', b'{"id": "b", "n": 9223372036854775807}'])
+def test_a_bad_record_deep_in_a_backlog_of_sums_is_kept_as_it_came(deployment, monkeypatch, bad):
+    for name, size in {"LARGEST_PART": 50, "LARGEST_BATCH": 100, "_FIRST_BATCH": 50}.items():
+        monkeypatch.setattr(intake, name, size)
+    producer, topic = deployment.producer(), counter(deployment, projector="dead_letters: {hold: false}")
+    for number in range(3000):
+        id = "ab"[number % 2]
+        value = bad if number == 2001 else b'{"id": "%s", "n": 1}' % id.encode()
+        producer.produce(topic, value, id, headers=[("number", b"%d" % number)])
+    producer.flush()
+
+    deployment.drain()
+
+    assert counts(deployment) == {"a": 1500, "b": 1499}
+    ((letter, contents),) = letters(deployment, "counter")
+    assert (letter.record_offset, contents.key, contents.value) == (2001, b"b", bad)
+    assert list(map(tuple, contents.headers)) == [("number", b"2001")]
 
 
 @each_stage

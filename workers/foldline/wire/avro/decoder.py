@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import cache, cached_property
 from io import BytesIO
+from operator import countOf
 from typing import TYPE_CHECKING, Any
 
 from fastavro import parse_schema, schemaless_reader
@@ -38,6 +39,7 @@ class Decoder:
         self.converter = cache(converter)
         """For the raw values of a node of this schema."""
         self._column_converter = cache(column_converter)
+        self._is_damage_frequent = False
 
     def raw(self, message: bytes) -> Any:
         if len(message) <= self._safe_bytes:
@@ -60,14 +62,16 @@ class Decoder:
 
     def rows(self, messages: list[bytes], target: Node) -> list[Row | Unreadable]:
         """The messages are records, and all have the same framing."""
-        if len(messages) >= FEWEST_IN_BULK and self._safe_bytes >= 0:
+        if len(messages) >= FEWEST_IN_BULK and self._safe_bytes >= 0 and not self._is_damage_frequent:
             with suppress(BadData):
                 if columns := self._bulk.read(messages, self._safe_bytes):
                     return self._column_converter(self.root, target)(columns)
             if len(messages) > _AFTER_DAMAGE:
                 starts = range(0, len(messages), _AFTER_DAMAGE)
                 return [row for start in starts for row in self.rows(messages[start : start + _AFTER_DAMAGE], target)]
-        return self._one_by_one(messages, target)
+        rows = self._one_by_one(messages, target)
+        self._is_damage_frequent = countOf(map(type, rows), Unreadable) > 2 + len(rows) // _AFTER_DAMAGE
+        return rows
 
     def _one_by_one(self, messages: list[bytes], target: Node) -> list[Row | Unreadable]:
         convert, rows = self.converter(self.root, target), []
