@@ -111,6 +111,17 @@ def test_a_field_that_can_hold_nothing_is_read_all_the_same(project, type):
     assert project([event]).values(*[single(event, value)] * FEWEST_IN_BULK) == [value] * FEWEST_IN_BULK
 
 
+@pytest.mark.parametrize(
+    "branches",
+    [[{"type": "fixed", "name": "F", "size": size}] for size in (30 << 20, 2**40)]
+    + [[record(f"R{number}", units="int") for number in range(200)]],
+    ids=["many bytes", "too many bytes", "many branches"],
+)
+def test_a_union_past_arrows_limits_is_read_all_the_same(project, branches):
+    event = record("E", odd=["null", *branches])
+    assert project([event]).values(*[single(event, {"odd": None})] * FEWEST_IN_BULK) == [{"odd": None}] * FEWEST_IN_BULK
+
+
 def test_a_small_schema_that_stands_for_very_many_columns_is_read_one_by_one():
     schema = record("T0", value="int")
     for level in range(1, 25):

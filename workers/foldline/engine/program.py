@@ -100,7 +100,7 @@ def _fields(key: _Values, new: _Values) -> str:
 
 
 def _unpack(function: Function, key: str, entry: str) -> None:
-    function.line(f"if {entry} and {entry}.__class__ is bytes: {entry} = unpack({key}, {entry})")
+    function.line(f"if {entry} and {entry}.__class__ is bytes: {entry} = entries[{key}] = unpack({key}, {entry})")
 
 
 class _Generator:

@@ -27,6 +27,7 @@ _SYNC = os.urandom(16)
 _ENDLESS = 2**40
 """How many records the file's block claims. Arrow loops for ever on bytes left after a block's last record."""
 _MOST_BYTES = 32 << 20
+_MOST_BRANCHES = 100
 _MOST_COLUMNS = 2000
 """Arrow has a column for every use of a named type, so a small schema can stand for very many."""
 
@@ -109,6 +110,8 @@ class BulkReader:
         """A schema with the node's bytes on the wire, and the way from its arrays to the node's raw values."""
         name, inner = self._name(), node.choices if node.base == "union" else [*node.fields.values(), *node.children]
         if node.base in ("null", "record", "union") and not inner:
+            raise _Unsuited
+        if len(node.children) > _MOST_BRANCHES or (node.base == "fixed" and not 0 < node.size <= _MOST_BYTES):
             raise _Unsuited
         parts = [self._part(child) for child in inner]
         schemas, reads = [schema for schema, _ in parts], [read for _, read in parts]
