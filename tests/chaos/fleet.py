@@ -44,8 +44,10 @@ class Member:
         self.proxy.cut()
 
     def stop(self):
-        self.leaving = True
-        self.process.terminate()
+        """A fault and the rollout may pick the same worker, and a second signal would end it at once."""
+        was_leaving, self.leaving = self.leaving, True
+        if not was_leaving:
+            self.process.terminate()
 
 
 @dataclass(eq=False)
