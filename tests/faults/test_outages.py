@@ -1,11 +1,13 @@
 """An outage is waited out, shows in the metrics, and makes no dead letter."""
 
 import re
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 import pytest
 
+from foldline.errors import Outage
+from foldline.runtime.kafka import Cluster
 from tests.faults.looking import counts, letters, members, metric, offsets, report
 from tests.faults.projects import LONG_AGO, counter, flag, once, orders, pairs, placed, put
 from tests.support.deployment import PATIENCE, Deployment, eventually, stays
@@ -147,6 +149,21 @@ def test_a_stuck_handler_fails_the_liveness_probe_and_an_idle_worker_does_not(de
     assert metric(worker, "foldline_lag_seconds") > 2
     flag(deployment, "open").touch()
     eventually(lambda: (worker.get("/healthz")[0], counts(deployment)), (200, {"a": 5, "gate": 1}))
+
+
+def test_offsets_are_found_again_once_a_partitions_leader_has_changed():
+    def ends():
+        with suppress(Outage):
+            return cluster.offsets([("stream", 0)], "latest")
+        return None
+
+    with Kafka(heap="384m") as broker:
+        cluster = Cluster({"bootstrap.servers": broker.url})
+        cluster.ensure(["stream"], 1)
+        for _ in range(2):
+            broker.kill()
+            broker.start()
+            eventually(ends, {("stream", 0): 0})
 
 
 def test_a_worker_goes_on_after_the_broker_has_crashed(tmp_path, name, redis_url, postgres_url):

@@ -25,6 +25,7 @@ from foldline.runtime.kafka.settings import TIMEOUT, Partition, Settings
 
 DEFAULT_PARTITIONS = 12
 DEFAULT_RECORD_LIMIT = 1_048_588
+_LEADER_CHANGED = KafkaError.FENCED_LEADER_EPOCH, KafkaError.UNKNOWN_LEADER_EPOCH, KafkaError.NOT_LEADER_FOR_PARTITION
 
 
 class TopicInfo(NamedTuple):
@@ -82,7 +83,13 @@ class Cluster:
             futures = self._admin.list_offsets(
                 request, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=TIMEOUT
             )
-            found = {(where.topic, where.partition): future.result().offset for where, future in futures.items()}
+            try:
+                found = {(where.topic, where.partition): future.result().offset for where, future in futures.items()}
+            except KafkaException as error:
+                # The client would go on asking a former leader, or in a former epoch, until it next sees the topic.
+                if error.args[0].code() in _LEADER_CHANGED:
+                    self.describe({where.topic for where in request})
+                raise
         if isinstance(at, int):
             return found | self.offsets([where for where, offset in found.items() if offset < 0], "latest")
         return found
