@@ -9,6 +9,7 @@
 A topology leaves out `name` and the connections, and writes `${NAME}` in front of its topics.
 """
 
+import http.client
 import json
 import os
 import signal
@@ -17,8 +18,7 @@ import sys
 import textwrap
 import threading
 import time
-import urllib.request
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -76,11 +76,11 @@ class Process:
     def get(self, path):
         """The status and body of a probe or of the metrics. The status is 0 if nothing answers."""
         try:
-            with urllib.request.urlopen(f"http://{self.address}{path}", timeout=10) as reply:
+            with closing(http.client.HTTPConnection(self.address, timeout=10)) as connection:
+                connection.request("GET", path)
+                reply = connection.getresponse()
                 return reply.status, reply.read().decode()
-        except urllib.error.HTTPError as error:
-            return error.code, error.read().decode()
-        except OSError:
+        except (OSError, http.client.HTTPException):
             return 0, ""
 
     def signal(self, number):
