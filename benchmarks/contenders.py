@@ -51,7 +51,7 @@ def python_peer(name, *arguments):
             ["uv", "pip", "install", "--no-config", "--compile-bytecode", "--python", folder, "--requirements", pins]
         )
 
-    environment = cached(f"{name}-{sys.version_info.minor}-{_digest(pins)}", install)
+    environment = cached(f"{name}-{_digest(pins, Path(sys.executable))}", install)  # Builds differ in speed.
     return [environment / "bin" / "python", PEERS / f"{name}.py", *arguments]
 
 
