@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import accumulate, chain, pairwise, repeat
 from typing import Any, Final
@@ -57,7 +57,8 @@ class Reading:
     """Runs of one input's records, each with its first one's position, end to end so that one call decodes them all."""
 
     def __init__(self, runs: Sequence[tuple[Records, int]], now: int) -> None:
-        self._runs = runs
+        self._runs = [(replace(records), position) for records, position in runs]
+        """Copies, since a run may be packed before a neighbour's metas are asked for."""
         self.now = now
         self.values: list[bytes | None] = self._column("values")
         self.headers: list[Headers | None] = self._column("headers")
