@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 WORKLOADS = ("join", "join-routed", "counters", "fold")
-ROW, LEFT, BARS = 22, 130, 440
+ROW, LEFT, BARS = 22, 140, 440
 
 
 def bars(workload, results, top, longest):
