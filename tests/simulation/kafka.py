@@ -63,6 +63,7 @@ class Member(_Client):
     def __init__(self, broker, process, group, topics, release):
         super().__init__(broker, process)
         self.assigned = set()
+        self.has_joined = False
         self._name = group
         self._group = broker.group(group)
         self._topics = list(topics)
@@ -105,6 +106,7 @@ class Member(_Client):
                 self.assigned |= claimed
                 if self._process.weather:
                     self._process.weather.on_assignment()
+            self.has_joined = True
 
     def _give_up(self, partitions, lost):
         self._process.loop.note(f"{'has lost' if lost else 'gives up'} {sorted(partitions)}")

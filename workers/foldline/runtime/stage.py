@@ -72,6 +72,8 @@ class Stage(ABC):
         self.feed = feed
         self.report = report
         self.ending = False
+        self.has_begun = False
+        """Whether it has taken its first share of the partitions, and so found nothing wrong with them."""
         self.problem: Stopped | None = None
         self.checkpoints: dict[Slot, Checkpoint] = {}
         """The partitions that it has taken, as last committed."""
@@ -162,6 +164,7 @@ class Stage(ABC):
         if new := [slot for slot in assigned if slot not in self.checkpoints]:
             self._take(new)
             ticks = True
+        self.has_begun |= self.member.has_joined if self.member else not self._seats
         if self.checkpoints:
             if ticks:
                 self.ticked_at = self.scheduler.now()

@@ -30,7 +30,7 @@ _EAGER_LOOK = 0.1
 """Between looks at the builds, while a drain or a promotion is near its end."""
 _NAP = 0.25
 _MEASURE = 2.0
-_LEVEL_PATIENCE = 10_000
+_DRAIN_PATIENCE = 10_000
 _SHUTDOWN_PATIENCE = 45_000
 
 
@@ -213,9 +213,12 @@ class Worker:
             ):
                 return False
         self._drained_at = self._drained_at or self._scheduler.now()
+        patient = self._scheduler.now() - self._drained_at < _DRAIN_PATIENCE
+        # The checkpoints of a restored database look done. Only a stage that takes them can tell that they are not.
+        if patient and not all(each.stage.has_begun or each.stage.build.id in problems for each in self._running.values()):
+            return False
         for build in builds if not problems else ():
             if (promotion := self._promotions.get(build.edition)) and not promotion.obstacle:
-                patient = self._scheduler.now() - self._drained_at < _LEVEL_PATIENCE
                 if build.promote or (patient and not promotion.level):
                     return False
         reasons = [f"{stages[id].build.name} has stopped: {problem}" for id, problem in problems.items()]

@@ -52,6 +52,8 @@ class Member:
         self._settings = settings
         self._release = release
         self.assigned: set[Partition] = set()
+        self.has_joined = False
+        """With `group.protocol: consumer`, a member that gets no partition is not told."""
         preferred = {} if settings.properties.get("group.protocol") == "consumer" else _CLASSIC
         self._consumer = settings.client(Consumer, preferred, {**_CONSUMER, "group.id": group})
         self._consumer.subscribe(
@@ -69,6 +71,7 @@ class Member:
             (consumer.incremental_assign if strategy == "cooperative-sticky" else consumer.assign)(partitions)
             consumer.pause(partitions)
         self.assigned |= {(partition.topic, partition.partition) for partition in partitions}
+        self.has_joined = True
 
     def _on_release(self, partitions: list[TopicPartition], lost: bool) -> None:
         released = {(partition.topic, partition.partition) for partition in partitions}
