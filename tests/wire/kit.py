@@ -9,8 +9,9 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from foldline.topology import load
 from foldline.wire.codecs import Codecs
+from foldline.wire.columns import Unreadable
 from foldline.wire.reading import SourceReader
-from foldline.wire.records import Reading, Records, Unreadable
+from foldline.wire.records import Reading, Records
 from foldline.wire.writing import SourceWriter
 
 NOW = 1_800_000_000_000

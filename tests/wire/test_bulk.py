@@ -10,7 +10,7 @@ from foldline.errors import BadData
 from foldline.wire.avro.bulk import BulkReader
 from foldline.wire.avro.decoder import FEWEST_IN_BULK, Decoder
 from foldline.wire.avro.layout import layout
-from foldline.wire.records import Unreadable
+from foldline.wire.columns import Unreadable, as_rows
 from tests.wire.kit import PLACED, body, record, single
 
 LEAVES = {
@@ -72,9 +72,7 @@ def damage(rng, message):
 
 def in_bulk(root, messages):
     columns = BulkReader(root, 0).read(messages, 10**6)
-    return columns and [
-        dict(zip(root.fields, row, strict=True)) for row in zip(*map(columns.column, root.fields), strict=True)
-    ]
+    return columns and as_rows(columns)
 
 
 @pytest.mark.parametrize("seed", range(40))

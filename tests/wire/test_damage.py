@@ -6,8 +6,8 @@ from decimal import Decimal
 import pytest
 
 from foldline.topology.values import MAX_ITEMS, MAX_NESTING, reader
+from foldline.wire.columns import Unreadable
 from foldline.wire.limits import MAX_MESSAGE_BYTES
-from foldline.wire.records import Unreadable
 from tests.wire.kit import MILLIS, PLACED, body, decimal, enum, frame, reason, record, single
 
 RICH = record(

@@ -20,10 +20,11 @@ from foldline.topology.plan import EventType, Place, Source, Topology
 from foldline.topology.types import Row
 from foldline.topology.values import from_millis, reader, show
 from foldline.wire.codecs import Codecs
+from foldline.wire.columns import Unreadable
 from foldline.wire.eventfile import EventLine, parse_line, source_writers, to_record
 from foldline.wire.locators import time_of
 from foldline.wire.reading import SourceReader
-from foldline.wire.records import Outgoing, Reading, Records, Unreadable
+from foldline.wire.records import Outgoing, Reading, Records
 from foldline.wire.writing import SourceWriter
 
 _OWN_HEADERS = ("id", "time", "type")

@@ -23,8 +23,9 @@ from foldline.topology.findings import suggestion
 from foldline.topology.plan import Topology
 from foldline.topology.types import Row
 from foldline.topology.values import from_millis
+from foldline.wire.columns import Unreadable
 from foldline.wire.meta import event_id, header_map, stream_name
-from foldline.wire.records import POSITION, TIME, TYPE, Unreadable
+from foldline.wire.records import POSITION, TIME, TYPE
 
 
 class Client:

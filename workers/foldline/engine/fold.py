@@ -6,8 +6,8 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from decimal import localcontext
-from itertools import repeat
-from operator import countOf, length_hint
+from itertools import compress, repeat
+from operator import countOf, is_not, length_hint
 from typing import Any, Protocol
 
 from foldline.engine.changes import Changes, Command, Key, Letter, Origin, PartialChanges, Run, origin
@@ -17,14 +17,15 @@ from foldline.engine.rows import UNKNOWN, Fields, Rows
 from foldline.errors import BadData, Outage
 from foldline.topology.plan import Place, Schema
 from foldline.topology.types import DECIMALS, Row
+from foldline.wire.columns import Unreadable
 from foldline.wire.meta import event_id
-from foldline.wire.records import KEY, TYPE, Meta, Outgoing, Unreadable
+from foldline.wire.records import KEY, TYPE, Meta, Outgoing
 
 Verdicts = Mapping[Origin, str | None]
 """Events and timeouts whose fate is settled: a reason makes one a dead letter, and None drops it."""
 
 _Item = tuple[int, Any, str | None, Any]
-"""An event's index in its run, its value, its type, and its meta if the handlers look at that."""
+"""An event's index in its run, the program's view of it, its type, and its meta if the handlers look at that."""
 
 HELD_REASON = "held behind an earlier dead letter of the same key"
 MAX_REASON = 1000
@@ -140,18 +141,22 @@ class _Attempt:
         self._total += len(events)
         self._metas = metas = events.metas if self._program.reads_meta else []
         fold_events, indexes = self._handlers[partials][0], iter(range(len(events)))
-        pending = zip(indexes, events.values, events.types, metas or repeat(None), strict=False)
-        all_rows = countOf(map(type, events.values), dict) == len(events)
+        values = events.seen(self._program.view)
+        pending: Iterator[_Item] = zip(indexes, values, events.types, metas or repeat(None), strict=False)
+        if others := len(events) - countOf(map(type, values), tuple):
+            ignored = countOf(values, None)
+            self.changes.events["ignored"] += ignored
+            pending, others = compress(pending, map(is_not, values, repeat(None))), others - ignored
         while True:
-            is_usual = all_rows and not run.held and not self._verdicts
             try:
-                fold_events(pending if is_usual else self._usual(run, pending))
+                fold_events(self._usual(run, pending) if others or run.held or self._verdicts else pending)
                 return
             except Outage:
                 raise
             except Exception as error:
                 index = len(events) - length_hint(indexes) - 1
-                self._fail(run, index, describe_failure(error), self._program.place_of(error.__traceback__))
+                place = self._program.place_of(error.__traceback__)
+                self._fail(run, index, values[index], describe_failure(error), place)
 
     def _usual(self, run: Run, pending: Iterator[_Item]) -> Iterator[_Item]:
         """Passes on the events that go to their handlers, and deals with the others in their turn."""
@@ -159,13 +164,12 @@ class _Attempt:
         metas = run.events.metas if held or verdicts else []
         for item in pending:
             meta = metas and metas[item[0]]
-            if type(item[1]) is not dict or (meta and (meta[KEY] in held or (verdicts and origin(meta) in verdicts))):
-                self._fold_unusual(run, item[0])
+            if type(item[1]) is not tuple or (meta and (meta[KEY] in held or (verdicts and origin(meta) in verdicts))):
+                self._fold_unusual(run, item[0], item[1])
             else:
                 yield item
 
-    def _fold_unusual(self, run: Run, index: int) -> None:
-        value: Any = run.events.values[index]
+    def _fold_unusual(self, run: Run, index: int, value: Any) -> None:
         meta = run.events.metas[index]
         name = origin_of(value, meta)
         is_held = meta[KEY] in run.held
@@ -175,12 +179,12 @@ class _Attempt:
             if is_held or value.partial[DISCARDED]:
                 self._total -= 1
                 return
-        if value is None or self._verdicts.get(name, "") is None:
+        if self._verdicts.get(name, "") is None:
             self.changes.events["ignored"] += 1
         elif type(value) is Unreadable:
             raise BadData(value.reason)
         elif is_held:
-            self._letter(run, index, HELD_REASON, None, held=True)
+            self._letter(run, index, value, HELD_REASON, None, held=True)
         elif name in self._verdicts:
             raise BadData(self._verdicts[name])
         else:
@@ -203,21 +207,21 @@ class _Attempt:
                 self._deadline = None
             self.changes.correlations["timed_out"] += 1
 
-    def _fail(self, run: Run, index: int, reason: str, place: Place | None) -> None:
+    def _fail(self, run: Run, index: int, value: object, reason: str, place: Place | None) -> None:
         commands = self.changes.commands
-        self.has_failed |= type(run.events.values[index]) is not Unreadable
+        self.has_failed |= type(value) is not Unreadable
         for table in self.rows.values():
             table.undo(index)
         while commands and (commands[-1].run, commands[-1].index_in_run) == (self._run, index):
             commands.pop()
         # After a miss the failure may be for want of a row, and holding its key would hide what later events want.
         if not self.missed():
-            self._letter(run, index, reason, place, held=False)
+            self._letter(run, index, value, reason, place, held=False)
 
-    def _letter(self, run: Run, index: int, reason: str, place: Place | None, held: bool) -> None:
+    def _letter(self, run: Run, index: int, value: object, reason: str, place: Place | None, held: bool) -> None:
         meta = run.events.metas[index]
         key = meta[KEY] if held or self._program.projector.hold else None
-        name = origin_of(run.events.values[index], meta)
+        name = origin_of(value, meta)
         self.changes.letters.append(Letter(self._run, index, meta, name, key, reason, place, held))
         self.changes.events["held" if held else "dead"] += 1
         if key is not None and key not in run.held:

@@ -25,8 +25,9 @@ from foldline.errors import BadData
 from foldline.topology.plan import Action, Clause, Correlation, Expr, Place, Projector, Schema, Tell, Topology, Write
 from foldline.topology.types import Field, Type
 from foldline.topology.values import blank, from_millis, reader
+from foldline.wire.columns import as_tuples
 from foldline.wire.meta import event_id, header_map, stream_name
-from foldline.wire.records import AT, POSITION, STREAM, TIME, TYPE
+from foldline.wire.records import AT, POSITION, STREAM, TIME, TYPE, View
 
 _META = {
     "meta_id": "event_id(meta)",
@@ -57,7 +58,9 @@ class Program:
         lines = generator.module()
         self.source = "\n".join(text for text, _ in lines)
         self._places = [place for _, place in lines]
-        self.handles = frozenset(generator.event_types)
+        self.handles = frozenset(generator.picks)
+        self.view: View = lambda type, group: as_tuples(group, generator.picks.get(type or "", ()))
+        """Events as the loop takes them."""
         self.reads = frozenset(generator.reads)
         """The repositories whose rows it may have to load."""
         self.summed = generator.summed()
@@ -109,8 +112,8 @@ class _Generator:
         self._projector = projector
         self.globals = {**topology.namespace, **_HELPERS, "unpack": Packing(projector).unpack}
         self.reads = {name for name in projector.updates if topology.repositories[name].unique}
-        clauses = [name for correlation in projector.correlations.values() for name in correlation.on]
-        self.event_types = list(dict.fromkeys([*projector.on, *clauses]))
+        self.picks: dict[str, tuple[str, ...]] = {}
+        """The types of event that it handles, with the fields that it reads."""
         self._lines: list[_Line] = []
         self._commands: dict[tuple[str, str], tuple[str, bool]] = {}
         """Each handler's name, and whether it looks at its meta."""
@@ -173,8 +176,11 @@ class _Generator:
             ("    why = ''", None),
             ("    for cause, event, name, meta in pending:", None),
         ]
-        for name in self.event_types:
-            lines += [(f"        if name == {name!r}:", None), *self._body(self._event_handler(name), 3, "continue")]
+        clauses = [name for correlation in self._projector.correlations.values() for name in correlation.on]
+        for name in dict.fromkeys([*self._projector.on, *clauses]):
+            handler = self._event_handler(name)
+            self.picks[name] = tuple(handler.picks)
+            lines += [(f"        if name == {name!r}:", None), *self._body(handler, 3, "continue")]
         self._lines += lines
 
     def _event_handler(self, event_type: str) -> Function:
@@ -340,17 +346,19 @@ class _Generator:
                     self._change(function, action, index, row_condition, [])
                 return
             key = function.values(action.key)
-            function.line(f"key = {tuple_of(value for _, value in key)}")
+            key_tuple = tuple_of(value for _, value in key)
             if whole and not _reads_row(action.when, *action.values.values()):
                 values = dict([*key, *function.values(action.values)])
                 row = "None" if action.verb == "delete" else dict_of((name, values[name]) for name in record)
-                function.line(f"put{index}((key, {row}, cause))")
+                function.line(f"put{index}(({key_tuple}, {row}, cause))")
                 return
             self.reads.add(action.repository)
             if is_sum:
                 with function.block(f"if totals{index} is not None"):
-                    self._total(function, action, index, "key" if len(key) > 1 else key[0][1])
-            with function.block(f"{'elif' if is_sum else 'if'} (row := get{index}(key, UNKNOWN)) is UNKNOWN"):
+                    self._total(function, action, index, key_tuple if len(key) > 1 else key[0][1])
+            with function.block(
+                f"{'elif' if is_sum else 'if'} (row := get{index}(key := {key_tuple}, UNKNOWN)) is UNKNOWN"
+            ):
                 function.line(f"want{index}(key)")
             with function.block("elif row" if action.verb in ("update", "delete") else "else"):
                 if _reads_row(action.when, *action.values.values()):
@@ -370,7 +378,7 @@ class _Generator:
         with function.only_if(condition):
             if action.fold:
                 call = self._constant(fold_caller(action.fold, repository, function.message_type))
-                message = function.message
+                message = function.picking(function.message)
                 function.reads.add("meta")
                 if message == "partial":
                     message = f"{self._constant(dict.fromkeys(function.message_type.fields))} | partial"

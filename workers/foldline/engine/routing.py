@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import localcontext
 from itertools import repeat
@@ -15,9 +16,10 @@ from foldline.errors import BadData
 from foldline.topology.plan import Source, Stream, Topology
 from foldline.topology.types import DECIMALS, Row
 from foldline.topology.values import copier
+from foldline.wire.columns import Unreadable
 from foldline.wire.keys import key_bytes, key_encoder, keys_of, partitioner, stream_matcher
 from foldline.wire.meta import stream_name
-from foldline.wire.records import KEY, STREAM, TYPE, Events, Meta, Unreadable
+from foldline.wire.records import KEY, STREAM, TYPE, Events, Meta, View
 
 Place = tuple[bytes | None, int]
 """A record's key in the stream, and its partition."""
@@ -44,6 +46,10 @@ class Routed:
     letters: list[Unrouted]
 
 
+def _keys_of(topology: Topology, fields: Sequence[str], types: Iterable[str]) -> View:
+    return keys_of(fields, {name: topology.events[name].type for name in types})
+
+
 class Routing:
     def __init__(self, topology: Topology, stream: Stream) -> None:
         self._stream = stream
@@ -54,7 +60,7 @@ class Routing:
         }
         by = stream.partition_by
         by_fields = by.fields and by.call is None and not stream.match
-        self._keys = keys_of(by.fields, [topology.events[name].type for name in stream.carries]) if by_fields else None
+        self._keys = _keys_of(topology, by.fields, stream.carries) if by_fields else None
 
     def route(
         self,
@@ -67,8 +73,10 @@ class Routing:
 
         `objection` gets an event's index and its key in the stream, and may give a reason not to send it.
         """
-        if self._keys and not (held or verdicts or objection) and (keys := self._keys(events.values)):
-            return Routed(range(len(keys)), keys, list(map(self._murmur2, keys, repeat(self._stream.partitions))), [])
+        if self._keys and not (held or verdicts or objection):
+            keys = events.seen(self._keys)
+            if countOf(map(type, keys), bytes) == len(keys):
+                return Routed(range(len(keys)), keys, [*map(self._murmur2, keys, repeat(self._stream.partitions))], [])
         placers, matches = self._placers, self._matches
         sent: dict[int, Place] = {}
         letters = []
@@ -135,27 +143,20 @@ class KeyedBy:
 
     def __init__(self, topology: Topology, source: Source) -> None:
         self._partition_of = partitioner(source.partitioner)
-        self._encoders: dict[str | None, Callable[[Row], bytes]] = {
-            name: key_encoder(source.keyed_by, topology.events[name].type) for name in source.carries
-        }
-        self._keys = keys_of(source.keyed_by, [topology.events[name].type for name in source.carries])
+        self._keys = _keys_of(topology, source.keyed_by, source.carries)
 
     def first_stray(self, events: Events, partition: int, count: int) -> tuple[int, int] | None:
         """The index of the first event that belongs on another partition, and that partition.
 
         An event whose key cannot be read is made unreadable, since no partition is right for it.
         """
-        partition_of, encoders = self._partition_of, self._encoders
-        keys = self._keys(events.values)
-        if keys and countOf(map(partition_of, keys, repeat(count)), partition) == len(keys):
-            return None
-        for index, value in enumerate(events.values):
-            if type(value) is dict:
-                try:
-                    belongs = partition_of(encoders[events.types[index]](value), count)
-                except BadData as error:
-                    events.values[index] = Unreadable(str(error))
-                    continue
-                if belongs != partition:
-                    return index, belongs
+        keys = events.seen(self._keys)
+        with suppress(TypeError):  # Only events have keys.
+            if countOf(map(self._partition_of, keys, repeat(count)), partition) == len(keys):
+                return None
+        for index, key in enumerate(keys):
+            if type(key) is Unreadable:
+                events.values[index] = key
+            elif key is not None and (belongs := self._partition_of(key, count)) != partition:
+                return index, belongs
         return None

@@ -7,7 +7,6 @@ caller then loads what is wanted and the batch is folded again, so a batch's row
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from operator import itemgetter
 from typing import Any, Final
 
 from foldline.engine.changes import Key, RowChanges
@@ -15,6 +14,7 @@ from foldline.engine.sums import Summed
 from foldline.errors import BadData
 from foldline.topology.plan import Repository
 from foldline.topology.types import Row
+from foldline.wire.columns import picker
 
 Fields = tuple[str, ...]
 Step = tuple[Key, Row | None, int]
@@ -22,13 +22,6 @@ Step = tuple[Key, Row | None, int]
 
 UNKNOWN: Final[Any] = object()
 """Stands for a row that has not been loaded."""
-
-
-def picker(fields: Fields) -> Callable[[Row], Key]:
-    if len(fields) > 1:
-        return itemgetter(*fields)
-    name = fields[0]
-    return lambda row: (row[name],)
 
 
 class NoRow(dict[str, Any]):

@@ -28,7 +28,8 @@ from foldline.storage.sql import Database, format_version
 from foldline.topology.plan import Source, Stream, Topology
 from foldline.topology.types import Row
 from foldline.wire.codecs import Codecs
-from foldline.wire.records import Meta, Outgoing, Unreadable
+from foldline.wire.columns import Unreadable
+from foldline.wire.records import Meta, Outgoing
 
 
 class Access:

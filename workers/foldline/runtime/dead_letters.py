@@ -22,10 +22,11 @@ from foldline.storage.builds import REFILL, Build, read_builds_if_any
 from foldline.storage.letters import Contents, Letter, Request
 from foldline.topology.values import format_time, from_millis
 from foldline.topology.values.writing import plain_any
+from foldline.wire.columns import Unreadable
 from foldline.wire.formats import parse_json
 from foldline.wire.keys import key_bytes
 from foldline.wire.meta import event_id, header_map, stream_name, text
-from foldline.wire.records import Reading, Unreadable
+from foldline.wire.records import Reading
 
 Outcome = Literal["applied", "discarded", "failed", "held", "requested"]
 

@@ -6,8 +6,9 @@ from foldline.runtime.kafka import Fetched
 from foldline.runtime.services import Services
 from foldline.topology.plan import Source, Stream
 from foldline.wire.codecs import Codecs
+from foldline.wire.columns import Unreadable
 from foldline.wire.reading import SourceReader
-from foldline.wire.records import Events, Reading, Unreadable
+from foldline.wire.records import Events, Reading
 from foldline.wire.streams import StreamReader
 
 Decoder = SourceReader | StreamReader

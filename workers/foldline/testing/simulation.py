@@ -11,7 +11,6 @@ from typing import Any, Self, TypeVar
 
 from foldline.engine.changes import Command, origin
 from foldline.engine.partials import NO_CLOCK
-from foldline.engine.rows import picker
 from foldline.engine.views import open_partials, plain_partial
 from foldline.errors import FoldlineError
 from foldline.storage.queries import Queries
@@ -24,6 +23,7 @@ from foldline.topology.plan import Source, Topology
 from foldline.topology.types import MILLISECOND, Row
 from foldline.topology.values import plain
 from foldline.wire.codecs import Codecs
+from foldline.wire.columns import picker
 from foldline.wire.eventfile import ClockLine, EventLine, parse_line, read_lines
 from foldline.wire.records import AT
 from foldline.wire.writing import OutletWriter

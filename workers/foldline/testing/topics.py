@@ -14,11 +14,11 @@ from foldline.topology.plan import Source, Stream, Topology
 from foldline.topology.types import Type
 from foldline.topology.values import reader
 from foldline.wire.codecs import Codecs
-from foldline.wire.columns import grouped, merged
+from foldline.wire.columns import Unreadable, grouped, merged
 from foldline.wire.eventfile import EventLine, source_writers, to_record
 from foldline.wire.keys import key_encoder, partitioner
 from foldline.wire.reading import SourceReader
-from foldline.wire.records import POSITION, SOURCE, TYPE, Events, Outgoing, Reading, Records, Unreadable
+from foldline.wire.records import POSITION, SOURCE, TYPE, Events, Outgoing, Reading, Records
 
 PARTITIONS: Final = 12
 """Of a topic that `publish` creates."""

@@ -10,8 +10,9 @@ from foldline.errors import BadData, Outage
 from foldline.topology.plan import EventType, Expr, Topology
 from foldline.topology.types import DECIMALS, Row
 from foldline.topology.values import from_millis, to_millis
+from foldline.wire.columns import Unreadable
 from foldline.wire.meta import event_id, header_map, stream_name
-from foldline.wire.records import AT, ID, TIME, TYPE, Events, Meta, Unreadable
+from foldline.wire.records import AT, ID, TIME, TYPE, Events, Meta
 
 _META: dict[str, Callable[[Meta], Any]] = {
     "meta_id": event_id,

@@ -17,10 +17,10 @@ from foldline.topology.values import reader
 from foldline.wire.avro.decoder import Decoder
 from foldline.wire.avro.layout import Node, descend
 from foldline.wire.codecs import Codecs
-from foldline.wire.columns import each
+from foldline.wire.columns import Group, each
 from foldline.wire.envelopes import Path
 from foldline.wire.limits import check_size
-from foldline.wire.records import Headers, Unreadable
+from foldline.wire.records import Headers
 
 ABSENT: Final = object()
 """What a path gives that is not in the document, as opposed to one that holds null."""
@@ -80,7 +80,7 @@ class Format(ABC):
             raise BadData("the message is null")
         raise BadData(f"the envelope has nothing at {' or '.join('.'.join(path) for path in self._data)}")
 
-    def rows(self, messages: list[bytes], schema: Schema) -> list[Row | Unreadable]:
+    def rows(self, messages: list[bytes], schema: Schema) -> Group:
         return each(lambda message: self.row(self.event(self.parse(message))[1], schema), messages)
 
 
@@ -108,7 +108,7 @@ class Json(Format):
     def row(self, part: Any, schema: Schema) -> Row:
         return self._reader(schema)(part)
 
-    def rows(self, messages: list[bytes], schema: Schema) -> list[Row | Unreadable]:
+    def rows(self, messages: list[bytes], schema: Schema) -> Group:
         if self._data:
             return super().rows(messages, schema)
         read = self._reader(schema)
@@ -151,7 +151,7 @@ class Avro(Format):
     def name_of(self, part: tuple[Node, Any]) -> str | None:
         return part[0].name or None
 
-    def rows(self, messages: list[bytes], schema: Schema) -> list[Row | Unreadable]:
+    def rows(self, messages: list[bytes], schema: Schema) -> Group:
         if self._data or self._decoder.root.base != "record":
             return super().rows(messages, schema)
         return self._decoder.rows(messages, self._codecs.target(schema))

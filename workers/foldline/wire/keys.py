@@ -1,7 +1,8 @@
 """Keys on the wire, the partitions that they go to, and patterns on stream names."""
 
 from base64 import b64encode
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 from operator import itemgetter
@@ -14,54 +15,50 @@ import msgspec
 from foldline.errors import BadData
 from foldline.topology.types import DECIMALS, Row, Type
 from foldline.topology.values import format_time
+from foldline.wire.columns import Columns, Group, as_tuples, each, picker
+from foldline.wire.records import View
 
 _encode = msgspec.json.Encoder().encode
-_TEXT = frozenset({"string", "enum", "uuid"})
-_PLAIN = _TEXT | {"int", "long", "boolean", "date"}
+_PLAIN = frozenset({"string", "enum", "uuid", "int", "long", "boolean", "date"})
 
 
 def key_encoder(fields: Sequence[str], event_type: Type) -> Callable[[Row], bytes]:
     """Gives an event's key: one value's text, or a compact JSON array of several."""
-    types = [event_type.fields[name].type for name in fields]
-    pick = itemgetter(*fields)
+    pick, encode = picker(fields), _parts_encoder(fields, event_type)
+    return lambda event: encode(pick(event))
 
-    def any_key(event: Row) -> bytes:
-        for name in fields:
-            if event[name] is None:
-                raise BadData(f"{name}: the key's field is null")
-        return _one(pick(event)) if len(fields) == 1 else _several(pick(event))
 
-    def text_key(event: Row) -> bytes:
+def _parts_encoder(fields: Sequence[str], event_type: Type) -> Callable[[tuple[Any, ...]], bytes]:
+    def any_key(parts: tuple[Any, ...]) -> bytes:
+        if None in parts:
+            raise BadData(f"{fields[parts.index(None)]}: the key's field is null")
+        return _one(parts[0]) if len(parts) == 1 else _several(parts)
+
+    def plain_key(parts: tuple[Any, ...]) -> bytes:
         try:
-            return str.encode(pick(event))
-        except (TypeError, UnicodeEncodeError):
-            return any_key(event)
-
-    def plain_key(event: Row) -> bytes:
-        parts = pick(event)
-        try:
-            return any_key(event) if None in parts else _encode(parts)
+            return any_key(parts) if None in parts else _encode(parts)
         except UnicodeEncodeError:
-            return any_key(event)
+            return any_key(parts)
 
-    if len(fields) == 1:
-        return text_key if types[0].kind in _TEXT else any_key
-    return plain_key if all(type.kind in _PLAIN for type in types) else any_key
+    is_plain = all(event_type.fields[name].type.kind in _PLAIN for name in fields)
+    return plain_key if is_plain and len(fields) > 1 else any_key
 
 
-def keys_of(fields: Sequence[str], event_types: Iterable[Type]) -> Callable[[list[Any]], list[bytes] | None]:
-    """Gives many events' keys at once. None if any is no event or has no key, or the types' key fields differ."""
-    by_kinds = {tuple(type.fields[name].type.kind for name in fields): type for type in event_types}
-    if len(by_kinds) != 1:
-        return lambda _: None
-    ((kinds, type),) = by_kinds.items()
-    pick, encode, is_text = itemgetter(*fields), key_encoder(fields, type), len(kinds) == 1 and kinds[0] in _TEXT
+def keys_of(fields: Sequence[str], event_types: Mapping[str, Type]) -> View:
+    """Shows events as their keys, and one that has none as unreadable. What is no event stays as it is."""
+    encoders: dict[str | None, Callable[[Any], bytes]] = {
+        name: _parts_encoder(fields, type) for name, type in event_types.items()
+    }
+    first, *others = fields
 
-    def keys(events: list[Any]) -> list[bytes] | None:
-        try:
-            return list(map(str.encode, map(pick, events)) if is_text else map(encode, events))
-        except (TypeError, UnicodeEncodeError, BadData):
-            return None
+    def keys(type: str | None, group: Group) -> list[Any]:
+        if not others:
+            with suppress(TypeError, UnicodeEncodeError):  # Most keys are one text.
+                return list(
+                    map(str.encode, group[first] if isinstance(group, Columns) else map(itemgetter(first), group))
+                )
+        parts = as_tuples(group, tuple(fields))
+        return each(lambda value: encoders[type](value) if value.__class__ is tuple else value, parts)
 
     return keys
 
@@ -76,7 +73,7 @@ def key_bytes(value: object) -> bytes:
 
 
 def _one(value: object) -> bytes:
-    part = _part(value)
+    part = value if isinstance(value, str) else _part(value)
     try:
         return part.encode() if isinstance(part, str) else _encode(part)
     except UnicodeEncodeError:

@@ -8,20 +8,18 @@ from typing import Any
 
 from foldline.errors import BadData
 from foldline.topology.plan import Locator, Source
-from foldline.topology.types import Row
 from foldline.wire.additions import Additions
 from foldline.wire.codecs import Codecs
-from foldline.wire.columns import grouped, merged
+from foldline.wire.columns import Group, Unreadable, Value, grouped, merged
 from foldline.wire.envelopes import located
 from foldline.wire.formats import Formats, Frame
 from foldline.wire.locators import LATEST, header_name, time_of
 from foldline.wire.meta import text
 from foldline.wire.naming import Naming
-from foldline.wire.records import Events, Headers, Reading, Unreadable
+from foldline.wire.records import Events, Headers, Look, Reading, looking_at
 from foldline.wire.searching import Found, Searcher
 from foldline.wire.tombstones import Tombstones
 
-Value = Row | Unreadable | None
 _Label = tuple[Frame, bytes | None]
 """What records must share to be read together: the frame, and the header that names the type."""
 
@@ -57,14 +55,10 @@ class SourceReader:
         maps = None
         if self._needs_headers or any(reading.headers):
             maps = [dict(headers) if headers else _NO_HEADERS for headers in reading.headers]
-        types, values, found = self._decode(reading, maps)
-
-        times = ids = None
-        if maps is not None:
-            times = self._from_header("time", source.time, self._header_time, maps, messages, values)
-            ids = self._from_header("id", source.id, text, maps, messages, values)
-        if found is not None:
-            times, ids = _over([one.time for one in found], times), _over([one.id for one in found], ids)
+        frames = self._formats.frames(messages, reading.headers)
+        types, values, found = self._decode(messages, frames, maps)
+        times: list[Any] | None = None
+        ids: list[Any] | None = None
 
         def metas() -> list[Any]:
             stamps = reading.timestamps()
@@ -78,41 +72,41 @@ class SourceReader:
             columns = types, own, ats, reading.positions(), keys, *origin, keys, reading.headers, ids or repeat(None)
             return list(zip(*columns, strict=False))
 
-        return self._additions.apply(Events(values, types, metas), now)
+        events = Events(values, types, metas)
+        if source.tombstone is not None and None in frames:
+            for index, frame in enumerate(frames):
+                if frame is None:
+                    events.values[index] = self._tombstone(reading.keys[index], reading.headers[index])
+                    types[index] = source.tombstone
+        if maps is not None:
+            times = self._from_header("time", source.time, self._header_time, maps, messages, events)
+            ids = self._from_header("id", source.id, text, maps, messages, events)
+        if found is not None:
+            times, ids = _over([one.time for one in found], times), _over([one.id for one in found], ids)
+        return self._additions.apply(events, now)
 
     def _decode(
-        self, records: Reading, maps: list[dict[str, bytes | None]] | None
-    ) -> tuple[list[str | None], list[Value], list[Found] | None]:
-        frames = self._formats.frames(records.values, records.headers)
+        self, messages: list[bytes | None], frames: list[Frame], maps: list[dict[str, bytes | None]] | None
+    ) -> tuple[list[str | None], list[Value] | Look, list[Found] | None]:
         hints = None if maps is None else [headers.get(self._type_header) for headers in maps]  # type: ignore[arg-type]
         hinted = hints is not None and hints.count(None) < len(hints)
         labels: list[Any] = list(zip(frames, hints or (), strict=True)) if hinted else frames
-        groups: dict[Any, list[Any]] = grouped(labels, records.values)
+        groups: dict[Any, list[Any]] = grouped(labels, messages)
         keys: dict[Any, _Label] = {label: label if hinted else (label, None) for label in groups}
         self._formats.expect([frame for frame, _ in keys.values()])
 
-        found = None
         if (searcher := self._searcher) is not None:
             found = merged(labels, {label: self._search_all(searcher, *keys[label], groups[label]) for label in groups})
-            types, values = [one.type for one in found], [one.value for one in found]
-        else:
-            type_of, rows = {}, {}
-            for label, messages in groups.items():
-                type_of[label], rows[label] = self._read_all(*keys[label], messages)
-            types = [*type_of.values()] * len(labels) if len(type_of) == 1 else list(map(type_of.__getitem__, labels))
-            values = merged(labels, rows)
-
-        if self._source.tombstone is not None and None in frames:
-            for index, frame in enumerate(frames):
-                if frame is None:
-                    types[index] = self._source.tombstone
-                    values[index] = self._tombstone(records.keys[index], records.headers[index])
-        return types, values, found
+            return [one.type for one in found], [one.value for one in found], found
+        read = {label: self._read_all(*keys[label], group) for label, group in groups.items()}
+        type_of = {label: type for label, (type, _) in read.items()}
+        types = [*type_of.values()] * len(labels) if len(type_of) == 1 else list(map(type_of.__getitem__, labels))
+        return types, looking_at(labels, read), None
 
     def _tombstone(self, key: bytes | None, headers: Headers | None) -> Value:
         return None if self._tombstones is None else self._tombstones.read(key, headers)
 
-    def _read_all(self, frame: Frame, hint: bytes | None, messages: list[bytes]) -> tuple[str | None, list[Any]]:
+    def _read_all(self, frame: Frame, hint: bytes | None, messages: list[bytes]) -> tuple[str | None, Group]:
         """Reads messages whose type their frame and header decide."""
         if frame is None:
             return None, [None] * len(messages)
@@ -154,7 +148,7 @@ class SourceReader:
         read: Callable[[bytes], Any],
         maps: list[dict[str, bytes | None]],
         messages: list[bytes | None],
-        values: list[Value],
+        events: Events,
     ) -> list[Any] | None:
         """The times or ids. A header that is bad, or that the source names and the record lacks, spoils its event."""
         required = locator is not None and locator.header is not None
@@ -173,6 +167,6 @@ class SourceReader:
                 elif required and name not in maps[index] and messages[index] is not None:
                     raise BadData("the record does not have it")
             except BadData as error:
-                if isinstance(values[index], dict):
-                    values[index] = Unreadable(f"the {what} in header {name}: {error}")
+                if isinstance(events.values[index], dict):
+                    events.values[index] = Unreadable(f"the {what} in header {name}: {error}")
         return column

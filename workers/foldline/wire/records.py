@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import accumulate, chain, pairwise, repeat
@@ -10,7 +10,7 @@ from typing import Any, Final
 
 import msgspec
 
-from foldline.topology.types import Row
+from foldline.wire.columns import Group, K, Value, as_rows, grouped, merged
 
 Headers = Sequence[tuple[str, bytes | None]]
 
@@ -111,40 +111,61 @@ HEADERS: Final = 9  # The producer's own.
 ID: Final = 10  # None where the id is the default one, which is made only when it is asked for.
 
 
-@dataclass(frozen=True, slots=True)
-class Unreadable:
-    """Stands in for the value of a record that could not be decoded."""
+View = Callable[[str | None, Group], list[Any]]
+"""Gives what a user of events needs of each, from the values of one type."""
+Look = Callable[[View], list[Any]]
 
-    reason: str
+
+def looking_at(labels: Sequence[K], groups: Mapping[K, tuple[str | None, Group]]) -> Look:
+    """For records that were read in groups, each with a label and a type."""
+    return lambda view: merged(labels, {label: view(*group) for label, group in groups.items()})
+
+
+def _whole(_: str | None, group: Group) -> list[Any]:
+    return as_rows(group)
 
 
 class Events:
     """One entry for each record read. A value is None where the record is of no concern to the reader.
 
-    Metas are made when they are first asked for, which some projectors never do.
+    Values and metas are made when they are first asked for. Most users of events make do with a view.
     """
 
     def __init__(
-        self, values: list[Row | Unreadable | None], types: Sequence[str | None], metas: Callable[[], list[Meta]]
+        self, values: list[Value] | Look, types: Sequence[str | None], metas: Callable[[], list[Meta]]
     ) -> None:
-        self.values = values
+        self._values = values if isinstance(values, list) else cache(values)
         self.types = types
         self._metas = cache(metas)
 
     @classmethod
-    def of(cls, values: list[Row | Unreadable | None], metas: list[Meta]) -> Events:
+    def of(cls, values: list[Value], metas: list[Meta]) -> Events:
         return cls(values, [meta[TYPE] for meta in metas], lambda: metas)
+
+    @property
+    def values(self) -> list[Value]:
+        """Later views show the changes made to them."""
+        if not isinstance(self._values, list):
+            self._values = self._values(_whole)
+        return self._values
 
     @property
     def metas(self) -> list[Meta]:
         return self._metas()
 
+    def seen(self, view: View) -> list[Any]:
+        if isinstance(self._values, list):
+            groups = grouped(self.types, self._values)
+            return looking_at(self.types, {type: (type, group) for type, group in groups.items()})(view)
+        return self._values(view)
+
     def __len__(self) -> int:
         return len(self.types)
 
     def __getitem__(self, part: slice) -> Events:
-        whole = self._metas  # Not `self`, which would keep all the values.
-        return Events(self.values[part], self.types[part], lambda: whole()[part])
+        values, metas = self._values, self._metas
+        own = values[part] if isinstance(values, list) else lambda view: values(view)[part]
+        return Events(own, self.types[part], lambda: metas()[part])
 
 
 @dataclass(slots=True)

@@ -8,11 +8,11 @@ from typing import Any
 from foldline.errors import BadData
 from foldline.topology.plan import Schema, Source
 from foldline.topology.types import Row
+from foldline.wire.columns import Unreadable
 from foldline.wire.envelopes import Path, located, within
 from foldline.wire.formats import ABSENT, Format, field_at
 from foldline.wire.locators import name_of, time_of
 from foldline.wire.naming import Naming
-from foldline.wire.records import Unreadable
 
 
 @dataclass(slots=True)

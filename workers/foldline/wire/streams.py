@@ -10,9 +10,13 @@ then the message's UUID, or true where that is the `id`.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Set
+from contextlib import suppress
+from itertools import count
+from operator import itemgetter
 from types import GenericAlias
-from typing import Any, Final, Literal, get_args
+from typing import Annotated, Any, Final, Literal, get_args
 
 import msgspec
 
@@ -20,11 +24,11 @@ from foldline.errors import BadData, Stopped
 from foldline.topology.plan import Source, Stream
 from foldline.wire.additions import Additions
 from foldline.wire.codecs import Codecs
-from foldline.wire.columns import grouped, merged
+from foldline.wire.columns import Group, Unreadable, as_rows, grouped, merged
 from foldline.wire.formats import Formats, Frame
 from foldline.wire.locators import EARLIEST, LATEST
 from foldline.wire.meta import text
-from foldline.wire.records import Events, Headers, Meta, Reading, Unreadable
+from foldline.wire.records import HEADERS, SOURCE, STREAM, TYPE, Events, Headers, Meta, Reading, looking_at
 from foldline.wire.tombstones import Tombstones
 
 ORIGIN: Final = "foldline-origin"
@@ -34,6 +38,8 @@ Resolve = Callable[[Source, list[tuple[int, str]]], list[tuple[bytes | None, Hea
 """From links, as offsets and UUIDs, to their messages' values and headers. None for a message that was deleted."""
 
 _Origin = tuple[int, str | None, int, int, str, int, int, bytes | None, str | None, bool | str]
+_type_of, _source_of, _link_of = itemgetter(1), itemgetter(4), itemgetter(9)
+_FOREIGN = Unreadable(f"the record has no readable {ORIGIN} header, so the router did not write it")
 _encode = msgspec.msgpack.Encoder().encode
 _decode: Callable[[Any], _Origin] = msgspec.msgpack.Decoder(_Origin).decode
 
@@ -43,6 +49,7 @@ def _decoder_of(types: Iterable[str], sources: Iterable[str]) -> Callable[[Any],
     one_of: Any = Literal
     items = list(get_args(_Origin))
     items[0], items[1], items[4] = one_of[FORMAT], one_of[None, *types], one_of[*sources]
+    items[2] = items[3] = Annotated[int, msgspec.Meta(ge=EARLIEST, le=LATEST)]
     return msgspec.msgpack.Decoder(GenericAlias(tuple, tuple(items))).decode
 
 
@@ -102,49 +109,48 @@ class StreamReader:
         """One entry for each record. The reading's time only dates a record that the router did not write."""
         if not reading.values:
             return Events.of([], [])
-        columns, headers = self._origins(reading)
-        formats, types, times, ats, sources, partitions, offsets, streams, ids, links = columns
-        messages = reading.values
+        origins, headers, is_usual = self._origins(reading)
+        types, messages, absent = list(map(_type_of, origins)), reading.values, []
+        if any(map(_link_of, origins)):
+            messages = messages.copy()
+            absent = self._follow(origins, messages, headers)
 
         # Records are read together if they have one source, one type and one frame.
-        labels: list[Any] = list(zip(sources, types, strict=True))
-        absent = []
-        if any(links):
-            messages = messages.copy()
-            absent = self._follow(labels, links, offsets, ids, messages, headers)
-        groups = grouped(labels, messages)
-        extra = grouped(labels, headers) if any(headers) else {}
-        values = merged(labels, {label: self._read(label, groups[label], extra.get(label, [])) for label in groups})
+        numbers: dict[tuple[str, str | None], int] = defaultdict(count().__next__)
+        labels = list(map(numbers.__getitem__, zip(map(_source_of, origins), types, strict=True)))
+        groups, extra = grouped(labels, messages), grouped(labels, headers) if any(headers) else {}
+        read = {
+            label: (type, self._read(source, type, groups[label], extra.get(label, [])))
+            for (source, type), label in numbers.items()
+        }
 
-        if None in messages:
+        def metas() -> list[Meta]:
+            return [
+                (type, time, at, position, key, source, partition, offset, stream, own, id)
+                for (_, type, time, at, source, partition, offset, stream, id, _), position, key, own in zip(
+                    origins, reading.positions(), reading.keys, headers, strict=True
+                )
+            ]
+
+        events = Events(looking_at(labels, read), types, metas)
+        if not all(messages):
             for index in set(range(len(messages))).difference(absent):
                 if messages[index] is None and types[index] in self._wanted:
-                    values[index] = self._tombstone(sources[index], types[index], streams[index], headers[index])
-        if 0 in formats:
-            foreign = Unreadable(f"the record has no readable {ORIGIN} header, so the router did not write it")
-            values = [value if format else foreign for value, format in zip(values, formats, strict=True)]
+                    events.values[index] = self._tombstone(events.metas[index])
+        for index, origin in enumerate(() if is_usual else origins):
+            if origin[0] != FORMAT:
+                events.values[index] = _FOREIGN
+        return self._additions.apply(events, None)
 
-        def metas() -> list[Any]:
-            origin = sources, partitions, offsets, streams
-            return list(zip(types, times, ats, reading.positions(), reading.keys, *origin, headers, ids, strict=True))
-
-        return self._additions.apply(Events(values, types, metas), None)
-
-    def _origins(self, reading: Reading) -> tuple[list[Any], list[Headers | None]]:
-        """The origins as columns, and the producers' headers. A record without an origin has format 0."""
+    def _origins(self, reading: Reading) -> tuple[list[_Origin], list[Headers | None], bool]:
+        """With the producers' headers, and whether all were as usual. A record without an origin has format 0."""
         all_headers: list[Any] = reading.headers
         decode = self._decode_usual
-        try:
-            origins = [decode(pairs[-1][1]) for pairs in all_headers if pairs[-1][0] == ORIGIN]
-        except (msgspec.DecodeError, TypeError, IndexError, ValueError):
-            origins = []
-        if len(origins) == len(all_headers):
-            columns: list[Any] = list(zip(*origins, strict=True))
-            times, ats = columns[2:4]
-            if min(ats) >= EARLIEST and max(times) <= LATEST:
-                if sum(map(len, all_headers)) == len(origins):
-                    return columns, [None] * len(origins)
-                return columns, [pairs[:-1] or None for pairs in all_headers]
+        with suppress(msgspec.DecodeError, TypeError, IndexError, ValueError):
+            origins = [decode(text) for name, text in map(itemgetter(-1), all_headers) if name == ORIGIN]
+            if len(origins) == len(all_headers):
+                alone = sum(map(len, all_headers)) == len(origins)
+                return origins, [None] * len(origins) if alone else [pairs[:-1] or None for pairs in all_headers], True
 
         found, headers = zip(*map(_split, all_headers), strict=True)
         now, places = reading.now, zip(reading.partitions(), reading.offsets(), reading.keys, strict=True)
@@ -152,29 +158,20 @@ class StreamReader:
             origin or (0, None, now, now, self._stream.name, *place, None, False)
             for origin, place in zip(found, places, strict=True)
         ]
-        return list(zip(*origins, strict=True)), list(headers)
+        return origins, list(headers), False
 
-    def _follow(
-        self,
-        labels: list[tuple[str, str | None]],
-        links: tuple[bool | str, ...],
-        offsets: tuple[int, ...],
-        ids: tuple[str, ...],
-        messages: list[bytes | None],
-        headers: list[Headers | None],
-    ) -> list[int]:
+    def _follow(self, origins: list[_Origin], messages: list[bytes | None], headers: list[Headers | None]) -> list[int]:
         """Fills in the linked messages that are wanted, and gives the places of those that were deleted."""
-        places: dict[str, list[int]] = {}
-        for index, ((name, type), link) in enumerate(zip(labels, links, strict=True)):
+        links: dict[str, dict[int, tuple[int, str]]] = {}
+        for index, (_, type, _, _, source, _, offset, _, id, link) in enumerate(origins):
             if link and type in self._wanted:
-                places.setdefault(name, []).append(index)
+                links.setdefault(source, {})[index] = offset, str(id if link is True else link)
         deleted = []
-        for name, indexes in places.items():
-            source = self._source(name, labels[indexes[0]][1])
-            if self._resolve is None or source.store is None:
+        for name, wanted in links.items():
+            store = self._source(name, _type_of(origins[next(iter(wanted))]))
+            if self._resolve is None or store.store is None:
                 raise Stopped("outdated", f"stream {self._stream.name} has links to {name}, which is no store here")
-            wanted = [(offsets[i], ids[i] if links[i] is True else str(links[i])) for i in indexes]
-            for index, message in zip(indexes, self._resolve(source, wanted), strict=True):
+            for index, message in zip(wanted, self._resolve(store, list(wanted.values())), strict=True):
                 if message is None:
                     deleted.append(index)
                 else:
@@ -190,8 +187,7 @@ class StreamReader:
             )
         return self._topology.sources[name]
 
-    def _read(self, label: tuple[str, str | None], messages: list[Any], headers: list[Headers | None]) -> list[Any]:
-        source, type = label
+    def _read(self, source: str, type: str | None, messages: list[Any], headers: list[Headers | None]) -> Group:
         if type is None or type not in self._wanted:
             return [None] * len(messages)
         formats = self._formats[self._source(source, type).name]
@@ -200,19 +196,22 @@ class StreamReader:
         groups = grouped(frames, messages)
         formats.expect(list(groups))
 
-        def rows(frame: Frame, group: list[bytes]) -> list[Any]:
+        def rows(frame: Frame, group: list[bytes]) -> Group:
             try:
                 return [None] * len(group) if frame is None else formats.get(frame, schema).rows(group, schema)
             except BadData as error:
                 return [Unreadable(str(error))] * len(group)
 
-        return merged(frames, {frame: rows(frame, group) for frame, group in groups.items()})
+        if len(groups) == 1:
+            return rows(frames[0], messages)
+        return merged(frames, {frame: as_rows(rows(frame, group)) for frame, group in groups.items()})
 
-    def _tombstone(self, source: str, type: str, key: bytes | None, headers: Headers | None) -> Any:
+    def _tombstone(self, meta: Meta) -> Any:
+        source, type = meta[SOURCE], meta[TYPE]
         if self._topology.sources[source].tombstone != type:
             raise Stopped(
                 "outdated",
                 f"stream {self._stream.name} has tombstones of {source} as {type} events, which this topology does "
                 "not make of them; deploy one that does",
             )
-        return self._tombstones[source].read(key, headers)
+        return self._tombstones[source].read(meta[STREAM], meta[HEADERS])

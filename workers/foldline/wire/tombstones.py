@@ -9,9 +9,10 @@ from foldline.errors import BadData
 from foldline.topology.plan import Schema, Source
 from foldline.topology.types import Row
 from foldline.topology.values import reader
+from foldline.wire.columns import Unreadable
 from foldline.wire.formats import Formats, parse_json
 from foldline.wire.limits import check_size
-from foldline.wire.records import Headers, Unreadable
+from foldline.wire.records import Headers
 
 _AS_JSON = frozenset({"boolean", "int", "long", "float", "double", "array", "map", "record"})
 """Kinds whose text is JSON, not a JSON string without its quotes."""

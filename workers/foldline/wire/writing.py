@@ -17,12 +17,13 @@ from foldline.wire.additions import Additions
 from foldline.wire.avro.encoder import encoder
 from foldline.wire.avro.layout import annotate, layout
 from foldline.wire.codecs import Codecs
+from foldline.wire.columns import Unreadable
 from foldline.wire.envelopes import carrier, extras, located, put, within
 from foldline.wire.formats import field_at
 from foldline.wire.keys import key_bytes, key_encoder
 from foldline.wire.limits import check_size
 from foldline.wire.locators import header_name, name_of
-from foldline.wire.records import Events, Headers, Outgoing, Unreadable
+from foldline.wire.records import Events, Headers, Outgoing
 from foldline.wire.tombstones import key_fields
 
 GivenHeaders = Mapping[str, str | bytes | None] | Headers | None

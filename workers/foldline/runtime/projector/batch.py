@@ -67,7 +67,7 @@ class Piece:
 
     @property
     def is_encoded(self) -> bool:
-        return len(self.events.values) < self.size
+        return len(self.events) < self.size
 
     def let_go(self, pack: bool) -> None:
         """Drops the events of records that are folded. They are decoded again if need be."""

@@ -80,11 +80,18 @@ class BulkReader:
         items, marks = run["items"].values, (_MARK + messages[0][: self._prefix]) * size
         if len(items) != size or items.field(0).buffers()[1][: len(marks)] != marks:
             return None
+
+        def column(name: str) -> list[Any]:
+            place, read = self._fields[name]
+            values = read(items.field(place))
+            values.pop()
+            return values
+
         try:
-            columns = {name: read(items.field(place))[:-1] for name, (place, read) in self._fields.items()}
+            nested = {name: column(name) for name, (_, read) in self._fields.items() if read is not _leaves}
         except _Unsuited:
             return None
-        return Columns(len(messages), columns.__getitem__)
+        return Columns(len(messages), self._fields, lambda name: nested.get(name) or column(name))
 
     def _run(self, head: bytes, block: bytes) -> Any:
         """DataFusion reads only files. This one has no name, so nothing outlives the call, even after a kill."""

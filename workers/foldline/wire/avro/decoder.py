@@ -15,9 +15,8 @@ from foldline.topology.types import Row
 from foldline.wire.avro import guard
 from foldline.wire.avro.layout import Node, raw_schema
 from foldline.wire.avro.resolution import column_converter, converter
-from foldline.wire.columns import each
+from foldline.wire.columns import Group, Unreadable, as_rows, each
 from foldline.wire.limits import check_size
-from foldline.wire.records import Unreadable
 
 if TYPE_CHECKING:
     from foldline.wire.avro.bulk import BulkReader
@@ -60,15 +59,15 @@ class Decoder:
             raise BadData(f"{len(message) - stream.tell()} bytes are left over after the Avro {self.root.name}")
         return value
 
-    def rows(self, messages: list[bytes], target: Node) -> list[Row | Unreadable]:
+    def rows(self, messages: list[bytes], target: Node) -> Group:
         """The messages are records, and all have the same framing."""
         if len(messages) >= FEWEST_IN_BULK and self._safe_bytes >= 0 and not self._is_damage_frequent:
             with suppress(BadData):
                 if columns := self._bulk.read(messages, self._safe_bytes):
                     return self._column_converter(self.root, target)(columns)
             if len(messages) > _AFTER_DAMAGE:
-                starts = range(0, len(messages), _AFTER_DAMAGE)
-                return [row for start in starts for row in self.rows(messages[start : start + _AFTER_DAMAGE], target)]
+                parts = (messages[start : start + _AFTER_DAMAGE] for start in range(0, len(messages), _AFTER_DAMAGE))
+                return [row for part in parts for row in as_rows(self.rows(part, target))]
         rows = self._one_by_one(messages, target)
         self._is_damage_frequent = countOf(map(type, rows), Unreadable) > 2 + len(rows) // _AFTER_DAMAGE
         return rows

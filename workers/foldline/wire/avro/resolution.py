@@ -19,7 +19,7 @@ from foldline.topology.values import describe_type, reader
 from foldline.topology.values.kinds import PROMOTIONS, Unfit
 from foldline.topology.values.writing import copy_any
 from foldline.wire.avro.layout import Node, short, tag, too_deep
-from foldline.wire.columns import Columns, grouped, merged, row_maker
+from foldline.wire.columns import Columns, as_rows, grouped, merged
 
 Convert = Callable[[list[Any]], list[Any]]
 _Step = tuple[Field, str | None, Convert]
@@ -45,7 +45,7 @@ def converter(writer: Node, target: Node) -> Convert:
     return convert
 
 
-def column_converter(writer: Node, target: Node) -> Callable[[Columns], list[Any]]:
+def column_converter(writer: Node, target: Node) -> Callable[[Columns], Columns]:
     """For two records, of which the writer's does not nest too deep, and a reader that refuses ints past 32 bits."""
     return _from_columns(writer, target, _Resolver(ints_fit=True).steps(writer, target))
 
@@ -118,7 +118,9 @@ class _Resolver:
         steps = self.steps(writer, target)
         if list(target.fields) != list(writer.fields):
             rebuild = _from_columns(writer, target, steps)
-            return lambda rows: rebuild(Columns(len(rows), lambda name: [row[name] for row in rows]))
+            return lambda rows: as_rows(
+                rebuild(Columns(len(rows), writer.fields, lambda name: [row[name] for row in rows]))
+            )
         changing = [(field.name, convert) for field, _, convert in steps if convert is not same]
 
         def in_place(rows: list[Any]) -> list[Any]:
@@ -133,18 +135,22 @@ class _Resolver:
         return in_place if changing else same
 
 
-def _from_columns(writer: Node, target: Node, steps: list[_Step]) -> Callable[[Columns], list[Any]]:
-    rows = row_maker(tuple(target.fields))
+def _from_columns(writer: Node, target: Node, steps: list[_Step]) -> Callable[[Columns], Columns]:
+    """What can fail is done at once, so that an event is refused whether or not its field is ever asked for."""
     missing = [field.name for field, written, _ in steps if written is None and not field.has_default]
+    origins = {field.name: (field, written) for field, written, _ in steps}
+    changing = [(field.name, written, convert) for field, written, convert in steps if written and convert is not same]
 
-    def rebuild(raw: Columns) -> list[Any]:
+    def rebuild(raw: Columns) -> Columns:
         if missing and raw.size:
             raise Unfit(f"the writer's {writer.name} has no field {missing[0]}, which has no default here")
-        columns = [
-            _defaults(field, raw.size) if written is None else _within(field.name, convert, raw.column(written))
-            for field, written, convert in steps
-        ]
-        return rows(zip(*columns, strict=True) if columns else [()] * raw.size)
+        converted = {name: _within(name, convert, raw[written]) for name, written, convert in changing}
+
+        def column(name: str) -> list[Any]:
+            field, written = origins[name]
+            return converted.get(name) or (_defaults(field, raw.size) if written is None else raw[written])
+
+        return Columns(raw.size, target.fields, column)
 
     return rebuild
 
