@@ -203,9 +203,9 @@ class Forgetful:
     def fold(self, events):
         changes = Changes()
         if self.chance.random() < 0.2:
-            fold(self.program, lambda: [Run(events, self.partials, self.held)], self, {}, changes)
+            fold(self.program, lambda _: [Run(events, self.partials, self.held)], self, {}, changes)
             changes.undo()
-        fold(self.program, lambda: [Run(events, self.partials, self.held)], self, {}, changes)
+        fold(self.program, lambda _: [Run(events, self.partials, self.held)], self, {}, changes)
         self.sent += [command.data for command in changes.commands]
         self.letters += [(letter.origin[2], letter.held) for letter in changes.letters]
         for key, entry in changes.partials[self.partials].after.items():

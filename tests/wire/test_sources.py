@@ -5,8 +5,8 @@ from uuid import UUID
 import pytest
 
 from foldline.wire.meta import event_id, header_map, stream_name
-from foldline.wire.records import AT, ID, KEY, POSITION, TIME, TYPE, Reading
-from tests.wire.kit import MICROS, MILLIS, NOW, PAID, PLACED, STAMP, body, reason, record, records, single, text
+from foldline.wire.records import AT, ID, POSITION, TIME, TYPE
+from tests.wire.kit import MICROS, MILLIS, NOW, PAID, PLACED, STAMP, body, reason, record, single, text
 
 ORDER = {"order": "o1", "units": 2}
 PAYMENT = {"order": "o1", "amount": Decimal("4.50")}
@@ -264,11 +264,3 @@ def test_a_time_in_a_map_of_the_event_is_found_even_if_the_event_is_bad(project)
     events = shop.read(start + body("long", 1), start + body("long", 2**40))
     assert events.values[0]["units"] == 1 and reason(events.values[1]).startswith("units: ")
     assert [meta[TIME] for meta in events.metas] == [MARCH, MARCH]
-
-
-def test_metas_stay_right_when_a_run_that_was_read_with_theirs_has_been_packed(project):
-    first, second = (records((key, single(PLACED, ORDER)), stamp=stamp) for key, stamp in [(b"a", 1), (b"b", 2)])
-    reading = Reading([(first, 1), (second, 7)], NOW)
-    _, events = reading.split(project().reader.read(reading))
-    first.pack()
-    assert [(meta[KEY], meta[TIME], meta[POSITION]) for meta in events.metas] == [(b"b", 2, 7)]

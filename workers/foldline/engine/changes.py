@@ -96,12 +96,6 @@ class Changes:
     correlations: Counter[str] = field(default_factory=Counter)
     new_holds: list[tuple[set[bytes | None], bytes]] = field(default_factory=list)
 
-    @property
-    def size(self) -> int:
-        """How many things there are to write."""
-        rows = sum(max(len(each.rows), len(each.steps)) for each in self.rows.values())
-        return rows + sum(len(each.before) for each in self.partials.values()) + len(self.commands) + len(self.letters)
-
     def undo(self) -> None:
         """Puts the partials and held keys in memory back as they were, and is empty again. Undo later batches first."""
         for partials, changes in self.partials.items():

@@ -24,6 +24,9 @@ from foldline.wire.records import KEY, TYPE, Meta, Outgoing
 Verdicts = Mapping[Origin, str | None]
 """Events and timeouts whose fate is settled: a reason makes one a dead letter, and None drops it."""
 
+Progress = Callable[[], int | None]
+"""How many things an attempt has to write so far. None once it has a letter, or is sure to be made again."""
+
 _Item = tuple[int, Any, str | None, Any]
 """An event's index in its run, the program's view of it, its type, and its meta if the handlers look at that."""
 
@@ -53,7 +56,7 @@ def describe_failure(error: Exception) -> str:
 
 def fold(
     program: Program,
-    runs: Callable[[], Iterable[Run]],
+    runs: Callable[[Progress], Iterable[Run]],
     surroundings: Surroundings,
     verdicts: Verdicts,
     changes: Changes,
@@ -68,7 +71,7 @@ def fold(
     with localcontext(DECIMALS):
         while True:
             attempt = _Attempt(program, rows, surroundings.encode, verdicts, changes)
-            attempt.fold(runs())
+            attempt.fold(runs(attempt.progress))
             if not attempt.missed() and _add_up(attempt, surroundings):
                 attempt.finish()
                 return
@@ -230,6 +233,13 @@ class _Attempt:
 
     def missed(self) -> bool:
         return any(self.wanted.values()) or any(any(table.wanted.values()) for table in self.rows.values())
+
+    def progress(self) -> int | None:
+        changes = self.changes
+        if changes.letters or self.missed():
+            return None
+        rows = sum(table.size for table in self.rows.values())
+        return rows + sum(len(each.before) for each in changes.partials.values()) + len(changes.commands)
 
     def finish(self) -> None:
         changes = self.changes

@@ -71,6 +71,10 @@ class Rows:
         candidates = index.get(values, ())
         return [(key, row) for key in sorted(candidates) if (row := self.known.get(key)) and pick(row) == values]
 
+    @property
+    def size(self) -> int:
+        return len(self._log) + len(self.totals or ())
+
     def begin_run(self) -> None:
         self._earlier = len(self._log)
 

@@ -103,7 +103,7 @@ class Projection:
         try:
             with self._database.begin() as connection:
                 surroundings = _Surroundings(connection, self._tables, self._outlets)
-                fold(self.program, [Run(events, self.partials, self._held)].copy, surroundings, verdicts, changes)
+                fold(self.program, lambda _: [Run(events, self.partials, self._held)], surroundings, verdicts, changes)
                 for name, rows in changes.rows.items():
                     self._tables[name].write(connection, rows)
         except Refused:

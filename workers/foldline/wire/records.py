@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import accumulate, chain, pairwise, repeat
 from typing import Any, Final
 
-import msgspec
-
 from foldline.wire.columns import Group, K, Value, as_rows, grouped, merged
 
 Headers = Sequence[tuple[str, bytes | None]]
-
-_unpack = msgspec.msgpack.Decoder(tuple[list[bytes | None], list[bytes | None], list[Headers | None], list[int]]).decode
 
 
 @dataclass(slots=True)
@@ -24,22 +20,13 @@ class Records:
     topic: str
     partition: int
     offsets: Sequence[int]
-    keys: list[bytes | None]
+    keys: Sequence[bytes | None]
     values: list[bytes | None]
     headers: list[Headers | None]
-    timestamps: list[int]
+    timestamps: Sequence[int]
 
     def __len__(self) -> int:
         return len(self.offsets)
-
-    def pack(self) -> bytes:
-        """Moves all but the offsets into one object, which takes a fifth of the memory."""
-        packed = msgspec.msgpack.encode((self.keys, self.values, self.headers, self.timestamps))
-        self.keys, self.values, self.headers, self.timestamps = [], [], [], []
-        return packed
-
-    def unpack(self, packed: bytes) -> None:
-        self.keys, self.values, self.headers, self.timestamps = _unpack(packed)
 
     def __getitem__(self, part: slice) -> Records:
         return Records(
@@ -57,8 +44,7 @@ class Reading:
     """Runs of one input's records, each with its first one's position, end to end so that one call decodes them all."""
 
     def __init__(self, runs: Sequence[tuple[Records, int]], now: int) -> None:
-        self._runs = [(replace(records), position) for records, position in runs]
-        """Copies, since a run may be packed before a neighbour's metas are asked for."""
+        self._runs = runs
         self.now = now
         self.values: list[bytes | None] = self._column("values")
         self.headers: list[Headers | None] = self._column("headers")

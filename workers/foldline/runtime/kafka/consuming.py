@@ -7,9 +7,10 @@ that waits out an outage stays in its group.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -168,6 +169,25 @@ class Reader:
             self._consumer.close()
 
 
+class _Column(Sequence[Any]):
+    """Read from the messages when it is asked for, by applying the steps in turn. Some projectors never ask."""
+
+    def __init__(self, messages: list[Message], *steps: Callable[[Any], Any]) -> None:
+        self._messages = messages
+        self._steps = steps
+
+    def __len__(self) -> int:
+        return len(self._messages)
+
+    def __iter__(self) -> Iterator[Any]:
+        return reduce(lambda items, step: map(step, items), self._steps, iter(self._messages))
+
+    def __getitem__(self, place: int | slice) -> Any:
+        if isinstance(place, slice):
+            return _Column(self._messages[place], *self._steps)
+        return reduce(lambda item, step: step(item), self._steps, self._messages[place])
+
+
 def _fetched(topic: str, partition: int, messages: list[Any]) -> Fetched:
     at_end = messages[-1].error() is not None
     next_offset = messages[-1].offset() + (not at_end)
@@ -182,8 +202,8 @@ def _fetched(topic: str, partition: int, messages: list[Any]) -> Fetched:
     offsets: Sequence[int] = range(messages[0].offset(), messages[-1].offset() + 1) if messages else ()
     if len(offsets) != len(messages):  # Transaction markers and compaction leave gaps.
         offsets = [message.offset() for message in messages]
-    keys, values = ([*map(column, messages)] for column in (Message.key, Message.value))
-    timestamps = list(map(itemgetter(1), map(Message.timestamp, messages)))
+    keys, values = _Column(messages, Message.key), list(map(Message.value, messages))
+    timestamps = _Column(messages, Message.timestamp, itemgetter(1))
     return Fetched(Records(topic, partition, offsets, keys, values, headers, timestamps), next_offset, damaged, at_end)
 
 

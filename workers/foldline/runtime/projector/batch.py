@@ -27,7 +27,7 @@ from foldline.wire.records import Events
 
 NO_EVENTS = Events.of([], [])
 _SAMPLE = 32
-_OBJECTS = 200
+_OBJECTS = 300
 """Bytes that Python takes for a record, or for a header, beside their own."""
 UNKNOWN_DEADLINE = 0
 """As `soonest`, it makes the partition look for timeouts."""
@@ -59,7 +59,6 @@ class Piece:
     position: int = 0
     """Of the first record."""
     read_at: int = 0
-    _packed: bytes | None = None
 
     @property
     def size(self) -> int:
@@ -69,40 +68,33 @@ class Piece:
     def is_encoded(self) -> bool:
         return len(self.events) < self.size
 
-    def let_go(self, pack: bool) -> None:
-        """Drops the events of records that are folded. They are decoded again if need be."""
+    @property
+    def is_dropped(self) -> bool:
+        return bool(self.fetched and len(self.fetched.records.values) < self.size)
+
+    def let_go(self, drop: bool) -> None:
+        """Forgets the events of records that are folded, and with `drop` all but the offsets of the records too."""
         if self.fetched and self.size > 1:
             self.events = NO_EVENTS
-            self._packed = self.fetched.records.pack() if pack else None
-
-    def unpacked(self) -> Fetched:
-        assert self.fetched
-        if self._packed:
-            self.fetched.records.unpack(self._packed)
-            self._packed = None
-        return self.fetched
+            if drop:
+                bare = replace(self.fetched.records, keys=[], values=[], headers=[], timestamps=[])
+                self.fetched = replace(self.fetched, records=bare)
 
     def weigh(self) -> int:
         """Roughly the bytes of memory that its records take, going by a sample."""
         if not self.fetched:
             return 0
-        records = self.unpacked().records
+        records = self.fetched.records
         values, headers = records.values[::_SAMPLE], records.headers[::_SAMPLE]
         pairs = [pair for pairs in headers for pair in pairs or ()]
         texts = [*values, *(text for _, text in pairs)]
-        return (
-            self.size
-            * (sum(map(len, filter(None, texts))) + _OBJECTS * (len(values) + len(pairs)))
-            // max(1, len(values))
-        )
+        sample = sum(map(len, filter(None, texts))) + _OBJECTS * (len(values) + len(pairs))
+        return self.size * sample // max(1, len(values))
 
     def part(self, start: int, stop: int) -> Piece:
-        return Piece(
-            self.partition,
-            fetched=self.unpacked().part(start, stop),
-            position=self.position + start,
-            read_at=self.read_at,
-        )
+        assert self.fetched
+        fetched = self.fetched.part(start, stop)
+        return Piece(self.partition, fetched=fetched, position=self.position + start, read_at=self.read_at)
 
 
 def earliest(*deadlines: int | None) -> int | None:
@@ -205,7 +197,7 @@ class Batch:
             }
             if piece.fetched:
                 self.letters.append(
-                    letters.of_record(build.id, slot, piece.unpacked().records, index, meta, now, **verdict)
+                    letters.of_record(build.id, slot, piece.fetched.records, index, meta, now, **verdict)
                 )
                 continue
             letter = letters.of_event(build.id, slot, meta, now, correlation=made.origin[3], **verdict)

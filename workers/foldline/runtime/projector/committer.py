@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from foldline.engine.changes import Key, Origin
@@ -18,7 +19,7 @@ from foldline.engine.rows import Fields
 from foldline.errors import Refused, Stopped
 from foldline.runtime.projector.batch import Batch, Partition
 from foldline.runtime.projector.clock import GRACE
-from foldline.runtime.projector.intake import Intake
+from foldline.runtime.projector.intake import Intake, RecordsDropped
 from foldline.runtime.projector.outlets import Outlets
 from foldline.runtime.projector.tables import Tables
 from foldline.runtime.services import Task
@@ -72,6 +73,10 @@ class Committer:
             self._fold(batch)
         except _Rewound:
             return
+        except RecordsDropped:
+            self._folding = None
+            self._rewind(batch)
+            return
         except Refused as refusal:  # A key that the database cannot even look for.
             self._refused(batch, refusal)
             return
@@ -107,7 +112,7 @@ class Committer:
     def _fold(self, batch: Batch) -> None:
         self._folding_since = self._stage.scheduler.now()
         with self._stage.spending("fold"):
-            fold(self._program, lambda: self._intake.runs(batch), self, self.verdicts, batch.changes)
+            fold(self._program, partial(self._intake.runs, batch), self, self.verdicts, batch.changes)
         self._intake.folded(batch, (self._stage.scheduler.now() - self._folding_since) / 1000)
 
     def _seal(self, batch: Batch) -> None:
@@ -213,9 +218,9 @@ class Committer:
             with database.read() as connection:
                 return found + tables.load(connection, repository, fields, values)
         with batch.on_failure():
-            waits, connection = not batch.has_turn(), batch.connection(database, tables, take_turn=True)
-            if waits:  # A smaller batch would wait just as long for its turn.
-                self._folding_since = self._stage.scheduler.now()
+            asked = self._stage.scheduler.now()
+            connection = batch.connection(database, tables, take_turn=True)
+            self._folding_since += self._stage.scheduler.now() - asked  # A smaller batch would wait just as long.
             return found + tables.load(connection, repository, fields, values)
 
     def load_partials(self, partials: Partials, keys: set[bytes]) -> Mapping[bytes, bytes]:

@@ -35,7 +35,7 @@ CACHED_PARTIALS = 120_000
 """Across all of a projector's partitions in one process."""
 PINNED_PARTIALS = 20_000
 FLUSH_EVERY = 5000
-COMPACT_EVERY = 10_000
+COMPACT_EVERY = 30_000
 JOURNAL_SLACK = 100
 _TIMEOUTS_AT_ONCE = 10_000
 
@@ -172,7 +172,7 @@ class Projector(Stage):
     def _decode(self, pieces: Sequence[Piece]) -> None:
         assert self._decoder
         with self.spending("decode"):
-            runs = [(piece.unpacked(), piece.position) for piece in pieces]
+            runs = [(piece.fetched, piece.position) for piece in pieces if piece.fetched]
             for piece, events in zip(pieces, decode(self._decoder, runs, pieces[0].read_at), strict=True):
                 piece.events = events
                 self._check_keys(piece)
