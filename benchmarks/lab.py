@@ -15,6 +15,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from tests.support.services import Kafka, Postgres, Redis, fresh_database
 
 from .process import Watched, cpu_seconds
+from .warming import warm_up
 
 PARTITIONS = 16
 
@@ -54,6 +55,8 @@ class Lab:
             # Commit times tell when a row arrived, with no poller to steal the contender's CPU.
             self.postgres = stack.enter_context(Postgres({"track_commit_timestamp": "on"}))
             self.admin = AdminClient({"bootstrap.servers": self.kafka.url})
+            warm_up(self.kafka.url, self.topic(prefix="warming"))
+            self.delete_topics("warming")
             self._stack = stack.pop_all()
         return self
 

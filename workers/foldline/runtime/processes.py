@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import gc
 import multiprocessing
+import os
 import platform
 import signal
 import sys
@@ -23,6 +24,8 @@ from foldline.runtime.worker import Worker
 from foldline.topology import Topology, load
 
 _REPORT_EVERY = 1.0
+_ROUTERS_NICENESS = 10
+"""Where cores are short, projectors come first: what a router gets ahead by only waits for them."""
 _MALLOC = {-8: 2, -3: 32 << 20, -1: 64 << 20}
 """M_ARENA_MAX, or each thread keeps a heap as large as its largest batch. Then M_MMAP_THRESHOLD and M_TRIM_THRESHOLD,
 so that the next batch finds the last one's pages still there."""
@@ -55,10 +58,12 @@ class Processes:
     def __init__(
         self, services: Services, path: Path, shares: Sequence[Collection[str]], drain_from: int | None
     ) -> None:
-        """Each share names the streams and projectors of one worker."""
+        """Each share names one worker's streams and projectors. They are all alike, or from `routers_apart`."""
         self._scheduler = services.scheduler
         self._own = Worker(services, shares[0], drain_from)
-        self._others = [(path, list(names), drain_from) for names in shares[1:]]
+        self._others = [
+            (path, list(names), drain_from, 0 if names == shares[0] else _ROUTERS_NICENESS) for names in shares[1:]
+        ]
         self._latest: dict[Connection, tuple[bool, list[StageReport]]] = {}
         self._stopping = False
 
@@ -115,8 +120,9 @@ class Processes:
         return failure
 
 
-def _child(parent: Connection, path: Path, names: list[str], drain_from: int | None) -> None:
+def _child(parent: Connection, path: Path, names: list[str], drain_from: int | None, niceness: int) -> None:
     """It takes its orders from the pipe, and stops too if the parent dies."""
+    os.nice(niceness)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     configure_logging()
