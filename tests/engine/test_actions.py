@@ -102,6 +102,20 @@ def test_upsert_changes_only_the_named_fields_and_can_set_null(run):
     assert table(run(on, *lines), "city", "zip") == [("Rome", None)]
 
 
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("""\"event['zip'] é😀 \" + event.zip + event.id""", "event['zip'] é😀 0150k"),
+        ("f'{event.id} event[0] {event.twice}'", "k event[0] 6"),
+        ("str(sum([(event).n * item for item in event.items]))", "9"),
+        ("event.zip + (event if event.n else event).id", "0150k"),
+    ],
+)
+def test_only_an_events_fields_are_taken_for_them(run, expression, expected):
+    on = f"One: {{upsert: {{city: {json.dumps(expression, ensure_ascii=False)}}}}}"
+    assert table(run(on, line("One", n=3, zip="0150", items=[1, 2])), "city") == [expected]
+
+
 def test_a_new_row_takes_the_records_defaults(run):
     assert table(run("One: {upsert: {city: event.city}}", line("One", city="Oslo")), "n", "zip") == [(7, None)]
 

@@ -146,6 +146,7 @@ def test_the_routers_have_a_process_of_their_own_that_ends_with_the_other(deploy
     eventually(lambda: counts(deployment, "matches"), once(range(20)))
     eventually(lambda: metric(worker, "foldline_events_total", kind="router", outcome="applied"), 40)
     (routers,) = [each for each in psutil.Process(worker.process.pid).children() if "spawn_main" in str(each.cmdline())]
+    assert routers.nice() > psutil.Process(worker.process.pid).nice()
 
     (routers if victim == "routers" else worker.process).kill()
 

@@ -1,6 +1,7 @@
 """A projector's dead letters, and what routers' have in common with them."""
 
 import random
+import time
 from collections import Counter
 
 import pytest
@@ -79,6 +80,20 @@ def test_a_bad_record_deep_in_a_backlog_of_sums_is_kept_as_it_came(deployment, m
     ((letter, contents),) = letters(deployment, "counter")
     assert (letter.record_offset, contents.key, contents.value) == (2001, b"b", bad)
     assert list(map(tuple, contents.headers)) == [("number", b"2001")]
+
+
+def test_a_drain_with_nothing_to_fold_still_waits_to_hear_that_its_router_stops(deployment, monkeypatch):
+    counter(deployment, stream="partitions: 1, partition_by: id")
+    deployment.publish(put("a"))
+    deployment.drain()
+
+    def load(*_):
+        time.sleep(4)
+        raise Stopped("restored", "found late")
+
+    monkeypatch.setattr(router.Router, "load", load)
+    with pytest.raises(Stopped, match="found late"):
+        deployment.drain()
 
 
 @each_stage

@@ -23,6 +23,15 @@ from tests.simulation.weather import FAILURES, KINDS, Weather
 PATIENCE = 60
 """Seconds of calm after which everything must have converged."""
 
+
+class RashIntake(intake.Intake):
+    """Takes every batch for dense, so that this project, which always loads rows, has to read its records again."""
+
+    def runs(self, batch, progress):
+        self._folds_twice = False
+        return super().runs(batch, lambda: None if batch.changes.letters else 0)
+
+
 _KNOBS = [
     (projector, "CACHED_PARTIALS", [0, 2, 6, 1000]),
     (projector, "PINNED_PARTIALS", [0, 2, 1000]),
@@ -32,7 +41,7 @@ _KNOBS = [
     (projector, "_TIMEOUTS_AT_ONCE", [1, 10_000]),
     (intake, "LARGEST_BATCH", [2, 5, 32_000, 32_000]),
     (intake, "LARGEST_DENSE_BATCH", [5, 1_000_000, 1_000_000]),
-    (intake, "_DENSITY", [0, 0, 2]),
+    (projector, "Intake", [intake.Intake, intake.Intake, RashIntake]),
     (intake, "LARGEST_PART", [1, 3, 8000]),
     (intake, "_FIRST_BATCH", [1, 3, 250]),
     (committer, "WORTH_A_THREAD", [1, 1, 2, 1000]),

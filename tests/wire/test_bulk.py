@@ -2,6 +2,7 @@
 
 import random
 import tempfile
+from decimal import Decimal
 from itertools import count
 
 import pytest
@@ -10,8 +11,11 @@ from foldline.errors import BadData
 from foldline.wire.avro.bulk import BulkReader
 from foldline.wire.avro.decoder import FEWEST_IN_BULK, Decoder
 from foldline.wire.avro.layout import layout
-from foldline.wire.columns import Unreadable, as_rows
-from tests.wire.kit import PLACED, body, record, single
+from foldline.wire.columns import Unreadable, as_rows, as_tuples
+from foldline.wire.keys import keys_of
+from foldline.wire.reading import SourceReader
+from foldline.wire.records import Reading
+from tests.wire.kit import NOW, PAID, PLACED, body, record, records, single
 
 LEAVES = {
     "boolean": [b"\0", b"\1"],
@@ -146,3 +150,28 @@ def test_it_needs_no_temporary_folder_and_leaves_nothing_in_one(project, tmp_pat
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / folder))
         assert shop.values(*[single(PLACED, event)] * FEWEST_IN_BULK) == [event] * FEWEST_IN_BULK
     assert not list((tmp_path / "there").iterdir())
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_each_run_of_a_reading_is_seen_as_its_records_are_one_by_one(project, seed):
+    rng, shop = random.Random(seed), project()
+    makers = [
+        lambda order: single(PLACED, {"order": order, "units": rng.randrange(9)}),
+        lambda order: single(PAID, {"order": order, "amount": Decimal(rng.randrange(900)) / 100}),
+    ]
+    runs = [[rng.choice(makers)(f"o{rng.random()}") for _ in range(rng.randrange(300, 600))] for _ in range(3)]
+    runs[1][7] += b"\0" * (seed == 0)
+    wanted, picks = {"Placed", "Paid"} if seed % 2 else {"Paid"}, {"Placed": ("units",), "Paid": ("amount", "order")}
+    views = [
+        lambda type, group: as_tuples(group, picks[type]),
+        keys_of(["order"], {name: event.type for name, event in shop.topology.events.items()}),
+    ]
+    reading = Reading([(records(*run), 1) for run in runs], NOW)
+    parts = reading.split(SourceReader(shop.codecs, shop.source, wanted).read(reading))
+    for run, events in zip(runs, parts, strict=True):
+        alone = [shop.read(message, wanted=wanted) for message in run]
+        for view in views:
+            assert events.seen(view) == [one.seen(view)[0] for one in alone]
+        assert events.values == [one.values[0] for one in alone]
+        events.values[3] = Unreadable("spoilt")
+        assert [events.seen(view)[3] for view in views] == [Unreadable("spoilt")] * 2

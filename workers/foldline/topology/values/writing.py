@@ -107,7 +107,8 @@ def _copier(type: Type, around: frozenset[int]) -> Convert:
         return _same
     if type.kind == "record" and id(type.fields) not in around:
         inside = around | {id(type.fields)}
-        return _for_fields({name: _copier(f.type, inside) for name, f in type.fields.items() if is_mutable(f.type)})
+        deep = {name: _copier(f.type, inside) for name, f in type.fields.items() if is_mutable(f.type)}
+        return _for_fields(deep) if deep or type.nullable else dict.copy
     if type.kind in ("array", "map") and not is_mutable(items_of(type)):
         return lambda value: None if value is None else value.copy()
     if type.kind == "array":
