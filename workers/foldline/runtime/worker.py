@@ -215,12 +215,13 @@ class Worker:
         self._drained_at = self._drained_at or self._scheduler.now()
         patient = self._scheduler.now() - self._drained_at < _DRAIN_PATIENCE
         # The checkpoints of a restored database look done. Only a stage that takes them can tell that they are not.
-        if patient and not all(each.stage.has_begun or each.stage.build.id in problems for each in self._running.values()):
+        starting = {each.stage.build.id for each in self._running.values() if not each.stage.has_begun}
+        if patient and starting - problems.keys():
             return False
         for build in builds if not problems else ():
-            if (promotion := self._promotions.get(build.edition)) and not promotion.obstacle:
-                if build.promote or (patient and not promotion.level):
-                    return False
+            promotion = self._promotions.get(build.edition)
+            if promotion and not promotion.obstacle and (build.promote or (patient and not promotion.level)):
+                return False
         reasons = [f"{stages[id].build.name} has stopped: {problem}" for id, problem in problems.items()]
         reasons += [f"{name} was not run, because a newer topology is deployed" for name in self._idle]
         if reasons:

@@ -105,10 +105,11 @@ class Intake:
     def _parts(self, batch: Batch, progress: Progress) -> Iterator[tuple[list[Piece], bool]]:
         grows = batch.attempts == 1 and any(piece.fetched for piece in batch.pieces)
         done, weight, is_full = 0, 0, False
+        until = self._stage.scheduler.now() + 1000 * _LONGEST_FOLD
         while rest := batch.pieces[done:]:
             done += len(rest)
             yield from ((list(pieces), is_full) for _, pieces in groupby(rest, attrgetter("read_at")))
-            if grows and self._is_behind and (size := batch.size) < self._size:
+            if grows and self._is_behind and (size := batch.size) < self._size and self._stage.scheduler.now() < until:
                 weight += sum(piece.weigh() for piece in rest)
                 is_full = size >= LARGEST_BATCH or weight >= _HEAVIEST_BATCH
                 if not is_full or self._is_dense(size, progress()):
