@@ -72,6 +72,7 @@ def test_a_sentinel_failover_loses_nothing(deployment):
             primary.kill()
             deployment.publish(placed("during", "d"))
 
+            eventually(lambda: "+switch-master" in sentinel.log.read_text())  # A promotion cuts off all clients.
             eventually(lambda: len(redis_partials(new, deployment)), len(IDS) + 1)
         deployment.publish(paid("during"))
         settle(deployment, "during")
