@@ -220,7 +220,8 @@ class Worker:
             return False
         for build in builds if not problems else ():
             promotion = self._promotions.get(build.edition)
-            if promotion and not promotion.obstacle and (build.promote or (patient and not promotion.level)):
+            # A blocked one is left level too, so that `promote --force` needs no worker.
+            if promotion and ((build.promote and not promotion.obstacle) or (patient and not promotion.level)):
                 return False
         reasons = [f"{stages[id].build.name} has stopped: {problem}" for id, problem in problems.items()]
         reasons += [f"{name} was not run, because a newer topology is deployed" for name in self._idle]
